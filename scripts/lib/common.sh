@@ -1,0 +1,33 @@
+# shellcheck shell=bash
+# What every script needs: where the checkout and the build are, and how to talk to the user.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+# shellcheck disable=SC2034 # read by the scripts that source this file
+build=${YOKE_BUILD:-$root/build} cache=${YOKE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/yoke}
+PATH=$PATH:/usr/sbin:/sbin
+
+say() { echo "$(basename "$0"): $*" >&2; }
+
+# die STATUS MESSAGE
+die() {
+  say "${*:2}"
+  exit "$1"
+}
+
+# Answers --help with the comment at the top of the running script, and --version.
+standard_options() {
+  case ${1:-} in
+    -h | --help) sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0" ;;
+    --version) echo "yoke $(cat "$root/VERSION")" ;;
+    *) return 0 ;;
+  esac
+  exit 0
+}
+
+# Prints the device file of each NVIDIA GPU that this user can open.
+real_gpus() {
+  local device
+  for device in /dev/nvidia[0-9] /dev/nvidia[0-9][0-9]; do
+    if [[ -c $device && -r $device && -w $device ]]; then echo "$device"; fi
+  done
+}

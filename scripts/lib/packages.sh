@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# Finds out which system packages are missing, and installs them without replacing anything.
+
+missing=()
+
+# need "PACKAGE..." PROBE...: the packages are missing unless the probe succeeds.
+need() {
+  local packages
+  read -ra packages <<<"$1"
+  "${@:2}" >/dev/null 2>&1 || missing+=("${packages[@]}")
+}
+
+has_program() { command -v "$1"; }
+has_header() { echo "#include <$1>" | "${CXX:-c++}" -std=c++20 -E -x c++ "${@:2}" -; }
+has_package() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
+is_packaged() { dpkg-query -S "$(command -v "$1")" >/dev/null 2>&1; }
+
+# Prints the folder under which PROGRAM was installed.
+prefix_of() { dirname "$(dirname "$(readlink -f "$(command -v "$1")")")"; }
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+install_missing() {
+  ((${#missing[@]} > 0)) || return 0
+  if ! has_program apt-get >/dev/null || { ((EUID != 0)) && ! has_program sudo >/dev/null; }; then
+    die 1 "cannot install what is missing: ${missing[*]} (Debian's names). Load their modules, or ask an administrator"
+  fi
+  say "about to install with apt: ${missing[*]}"
+  local install=(apt-get install -y -qq --no-install-recommends --no-upgrade --no-remove "${missing[@]}") replaced
+  as_root apt-get update -qq
+  replaced=$("${install[@]}" --simulate | awk '$1 == "Inst" && $3 ~ /^\[/ && $2 ~ /slurm|pmix|ucx/ { print $2 }' | xargs)
+  [[ -z $replaced ]] || die 1 "that would upgrade $replaced, which is yours to decide. Run: apt-get install ${missing[*]}"
+  # The private cluster runs daemons of its own, so the packages' services are kept from starting.
+  # shellcheck disable=SC2016 # expanded by the inner shell
+  as_root env DEBIAN_FRONTEND=noninteractive bash -c '
+    policy=/usr/sbin/policy-rc.d
+    if [[ ! -e $policy ]]; then
+      trap "rm $policy" EXIT
+      printf "#!/bin/sh\nexit 101\n" | install /dev/stdin $policy
+    fi
+    "$@"' bash "${install[@]}" >/dev/null
+  missing=()
+}

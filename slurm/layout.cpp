@@ -1,0 +1,186 @@
+#include "slurm/layout.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+#include <stdexcept>
+#include <tuple>
+
+#include "topology/text.hpp"
+
+namespace yoke::slurm {
+namespace {
+
+using Tasks = std::vector<const TaskReport*>;
+
+std::vector<Tasks> by_node(const std::vector<TaskReport>& tasks) {
+  std::vector<Tasks> nodes;
+  for (const auto& task : tasks) {
+    nodes.resize(std::max<std::size_t>(nodes.size(), task.node + 1));
+    nodes[task.node].push_back(&task);
+  }
+  return nodes;
+}
+
+bool includes(const std::vector<Gpu>& gpus, const Gpu& gpu) {
+  return std::any_of(gpus.begin(), gpus.end(), [&](const Gpu& other) { return other.id == gpu.id; });
+}
+
+/// In the first task's order if it sees them all, else in PCI order.
+std::vector<Gpu> gpus_seen(const Tasks& tasks) {
+  std::vector<Gpu> gpus;
+  for (const auto* task : tasks) {
+    for (const auto& gpu : task->grant.gpus) {
+      if (!includes(gpus, gpu)) gpus.push_back(gpu);
+    }
+  }
+  if (gpus.size() != tasks.front()->grant.gpus.size()) {
+    std::sort(gpus.begin(), gpus.end(), [](auto& a, auto& b) { return std::tie(a.pci, a.id) < std::tie(b.pci, b.id); });
+  }
+  return gpus;
+}
+
+std::vector<int> slots_for(std::size_t ranks, std::size_t gpus) {
+  std::vector<int> slots(ranks, -1);
+  for (std::size_t i = 0; i < ranks && gpus > 0; ++i) slots[i] = static_cast<int>(i * gpus / ranks);
+  return slots;
+}
+
+NodeLayout describe(const Tasks& tasks, bool step_has_gpus, const StageSettings& settings) {
+  NodeLayout node;
+  node.gpus = gpus_seen(tasks);
+  node.leader = tasks.front()->id;
+  std::set<std::string> names;
+  for (const auto& gpu : node.gpus) names.insert(gpu.name);
+  node.isolated = names.size() < node.gpus.size();  // each task calls its own GPU "0"
+  for (const auto* task : tasks) {
+    node.isolated |= task->grant.isolated;
+    const bool sees_fewer = task->grant.gpus.size() < node.gpus.size();
+    node.own_gpus |= sees_fewer && (settings.keep_gpus || !task->grant.narrowed);
+  }
+  node.own_gpus |= node.isolated;
+  std::size_t ranks = node.gpus.size() * settings.ranks_per_gpu;
+  if (!step_has_gpus || tasks.front()->grant.shared) ranks = std::max(ranks, tasks.size());
+  node.slots = slots_for(ranks, node.gpus.size());
+  return node;
+}
+
+/// Finds a task a slot whose GPU it sees, moving others aside if need be (bipartite matching by augmenting paths).
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the node has ranks
+bool find_slot(std::size_t task, const Tasks& tasks, const NodeLayout& node, std::vector<int>& holder,
+               std::vector<bool>& tried) {
+  for (const bool displace : {false, true}) {
+    for (std::size_t step = 0; step < holder.size(); ++step) {
+      const auto slot = (task + step) % holder.size();
+      if (tried[slot] || (holder[slot] >= 0) != displace) continue;
+      if (!includes(tasks[task]->grant.gpus, node.gpus[node.slots[slot]])) continue;
+      tried[slot] = true;
+      if (displace && !find_slot(holder[slot], tasks, node, holder, tried)) continue;
+      holder[slot] = static_cast<int>(task);
+      return true;
+    }
+  }
+  return false;
+}
+
+void seat_tasks(const Tasks& tasks, NodeLayout& node) {
+  for (const auto* task : tasks) node.seats.push_back({task->id, static_cast<int>(node.seats.size())});
+  if (!node.own_gpus) return;
+  std::vector<int> holder(tasks.size(), -1);
+  for (std::size_t task = 0; task < tasks.size(); ++task) {
+    std::vector<bool> tried(tasks.size());
+    if (!find_slot(task, tasks, node, holder, tried)) {
+      throw std::invalid_argument(
+          fmt::format("task {} on {} sees no GPU that another task does not need; leave out --gpu-bind, and do not set "
+                      "CUDA_VISIBLE_DEVICES for each task",
+                      tasks[task]->id, tasks[task]->node_name));
+    }
+  }
+  for (std::size_t slot = 0; slot < holder.size(); ++slot) node.seats[holder[slot]].slot = static_cast<int>(slot);
+}
+
+void seat_in_order(Layout& layout) {
+  layout.fan_out = true;
+  int rank = 0;
+  for (auto& node : layout.nodes) {
+    for (std::size_t slot = 0; slot < node.slots.size(); ++slot) node.seats.push_back({rank++, static_cast<int>(slot)});
+  }
+}
+
+[[noreturn]] void refuse_crowding(const std::vector<Tasks>& tasks, const Layout& layout, std::size_t task_count) {
+  std::size_t node = 0;
+  while (tasks[node].size() <= layout.nodes[node].slots.size()) ++node;
+  topology::Indexes ids;
+  for (const auto* task : tasks[node]) ids.push_back(task->id);
+  const auto gpus = layout.nodes[node].gpus.size();
+  throw std::invalid_argument(fmt::format(
+      "the step has {} tasks and GPUs for {}: ranks {} on {} would share {}. Leave out -n (--ntasks) to get a rank on "
+      "each GPU, ask for more GPUs, or share them on purpose with yrun --yoke-ranks-per-gpu={}",
+      task_count, layout.size, topology::format_indexes(ids), tasks[node].front()->node_name, counted(gpus, "GPU"),
+      (ids.size() + gpus - 1) / std::max<std::size_t>(gpus, 1)));
+}
+
+}  // namespace
+
+Layout lay_out(const std::vector<TaskReport>& tasks, const StageSettings& settings, bool force_fan_out) {
+  const auto nodes = by_node(tasks);
+  const bool has_gpus = std::any_of(tasks.begin(), tasks.end(), [](auto& task) { return !task.grant.gpus.empty(); });
+  Layout layout;
+  bool task_per_rank = true;
+  for (const auto& here : nodes) {
+    const auto& node = layout.nodes.emplace_back(describe(here, has_gpus, settings));
+    layout.size += static_cast<int>(node.slots.size());
+    task_per_rank &= node.slots.size() == here.size();
+  }
+  if (std::cmp_less(layout.size, tasks.size())) refuse_crowding(nodes, layout, tasks.size());
+
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    auto& node = layout.nodes[i];
+    if (task_per_rank && !force_fan_out) {
+      seat_tasks(nodes[i], node);
+    } else if (node.isolated) {
+      throw std::invalid_argument(fmt::format(
+          "one task must start all the ranks on {}, but a device cgroup confines it to some of the GPUs; leave out "
+          "--gpu-bind, --gpus-per-task and --ntasks-per-gpu",
+          nodes[i].front()->node_name));
+    } else {
+      node.own_gpus = false;
+    }
+  }
+  if (!task_per_rank || force_fan_out) seat_in_order(layout);
+  return layout;
+}
+
+Layout lay_out_locally(std::vector<Gpu> gpus, const StageSettings& settings) {
+  if (std::cmp_greater(settings.gpus, gpus.size())) {
+    throw std::invalid_argument(fmt::format("{} asked for, and this machine has {} to use",
+                                            counted(settings.gpus, "GPU") + (settings.gpus == 1 ? " was" : " were"),
+                                            gpus.size()));
+  }
+  if (settings.gpus > 0) gpus.resize(settings.gpus);
+  const std::size_t room = gpus.size() * settings.ranks_per_gpu;
+  const std::size_t ranks = settings.ranks > 0 ? settings.ranks : gpus.empty() ? settings.ranks_per_gpu : room;
+  if (!gpus.empty() && ranks > room) {
+    throw std::invalid_argument(
+        fmt::format("-n {} needs more than this machine's {}. Share them with --yoke-ranks-per-gpu={}, or set "
+                    "CUDA_VISIBLE_DEVICES='' for ranks with no GPU",
+                    ranks, counted(gpus.size(), "GPU"), (ranks + gpus.size() - 1) / gpus.size()));
+  }
+  gpus.resize(std::min(gpus.size(), ranks));
+  Layout layout{{NodeLayout{}}, static_cast<int>(ranks)};
+  layout.nodes.front().slots = slots_for(ranks, gpus.size());
+  layout.nodes.front().gpus = std::move(gpus);
+  seat_in_order(layout);
+  return layout;
+}
+
+bool has_unseen_gpus(const std::vector<TaskReport>& tasks, const StageSettings& settings) {
+  const auto nodes = by_node(tasks);
+  return !settings.keep_gpus && std::any_of(nodes.begin(), nodes.end(), [](const Tasks& here) {
+    const auto& grant = here.front()->grant;
+    return grant.narrowed && !grant.isolated && std::cmp_less(gpus_seen(here).size(), grant.in_step);
+  });
+}
+
+}  // namespace yoke::slurm

@@ -1,0 +1,105 @@
+#include "slurm/pmix_client.hpp"
+
+#include <fmt/core.h>
+#include <pmix.h>
+
+#include <future>
+#include <memory>
+#include <numeric>
+#include <stdexcept>
+
+namespace yoke::slurm {
+namespace {
+
+void check(pmix_status_t status, std::string_view doing) {
+  if (status != PMIX_SUCCESS)
+    throw std::runtime_error(fmt::format("PMIx cannot {}: {}", doing, PMIx_Error_string(status)));
+}
+
+pmix_proc_t process(const std::string& name_space, pmix_rank_t rank) {
+  pmix_proc_t proc{};
+  name_space.copy(proc.nspace, PMIX_MAX_NSLEN);
+  proc.rank = rank;
+  return proc;
+}
+
+struct ReleaseValue {
+  void operator()(pmix_value_t* value) const { PMIX_VALUE_RELEASE(value); }
+};
+
+std::unique_ptr<pmix_value_t, ReleaseValue> get(const pmix_proc_t& proc, const std::string& key) {
+  pmix_value_t* value = nullptr;
+  check(PMIx_Get(&proc, key.c_str(), nullptr, 0, &value), fmt::format("read {} of rank {}", key, proc.rank));
+  return std::unique_ptr<pmix_value_t, ReleaseValue>(value);
+}
+
+/// Lives until PMIx calls back, which may be after the caller has given up.
+struct Fence {
+  std::vector<pmix_proc_t> members;
+  pmix_info_t collect{};
+  std::promise<pmix_status_t> outcome;
+};
+
+}  // namespace
+
+PmixClient::PmixClient() {
+  pmix_proc_t self{};
+  // With no server this fails, yet leaves a world of one whose fences succeed.
+  const auto status = PMIx_Init(&self, nullptr, 0);
+  if (status != PMIX_SUCCESS) {
+    throw std::runtime_error(
+        fmt::format("cannot reach the PMIx server ({}). If it was built differently from this PMIx, set "
+                    "PMIX_MCA_psec=native and PMIX_MCA_gds=hash",
+                    PMIx_Error_string(status)));
+  }
+  name_space_ = self.nspace;
+  rank_ = static_cast<int>(self.rank);
+  size_ = static_cast<int>(get(process(name_space_, PMIX_RANK_WILDCARD), PMIX_JOB_SIZE)->data.uint32);
+}
+
+PmixClient::~PmixClient() {
+  if (!fence_pending_) PMIx_Finalize(nullptr, 0);
+}
+
+std::vector<std::string> PmixClient::exchange(const std::string& key, const std::string& mine, std::vector<int> among,
+                                              std::chrono::seconds limit) {
+  pmix_value_t value{};
+  value.type = PMIX_BYTE_OBJECT;
+  const std::string padded = mine + '.';  // an empty value is not delivered
+  value.data.bo = {const_cast<char*>(padded.data()), padded.size()};
+  check(PMIx_Put(PMIX_GLOBAL, key.c_str(), &value), "store " + key);
+  check(PMIx_Commit(), "commit " + key);
+
+  auto* fence = new Fence;
+  for (const int rank : among) fence->members.push_back(process(name_space_, rank));
+  if (among.empty()) fence->members.push_back(process(name_space_, PMIX_RANK_WILDCARD));
+  // Slurm's fence does not wait for other nodes unless it collects data.
+  const bool yes = true;
+  PMIx_Info_load(&fence->collect, PMIX_COLLECT_DATA, &yes, PMIX_BOOL);
+  auto outcome = fence->outcome.get_future();
+  const auto finish = [](pmix_status_t status, void* pending) {
+    const std::unique_ptr<Fence> owned(static_cast<Fence*>(pending));
+    owned->outcome.set_value(status == PMIX_OPERATION_SUCCEEDED ? PMIX_SUCCESS : status);
+  };
+  // PMIx's own time-out does not cover other nodes.
+  const auto started = PMIx_Fence_nb(fence->members.data(), fence->members.size(), &fence->collect, 1, finish, fence);
+  if (started != PMIX_SUCCESS) finish(started, fence);
+  fence_pending_ = outcome.wait_for(limit) != std::future_status::ready;
+  if (fence_pending_) throw std::runtime_error(fmt::format("not every rank had started after {} s", limit.count()));
+  check(outcome.get(), "gather the ranks, as one has ended");
+
+  if (among.empty()) {
+    among.resize(size_);
+    std::iota(among.begin(), among.end(), 0);
+  }
+  std::vector<std::string> all;
+  for (const int rank : among) {
+    const auto theirs = get(process(name_space_, rank), key);
+    all.emplace_back(theirs->data.bo.bytes, theirs->data.bo.size - 1);
+  }
+  return all;
+}
+
+void PmixClient::abort(int status) { PMIx_Abort(status, "a rank failed", nullptr, 0); }
+
+}  // namespace yoke::slurm

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+namespace yoke::slurm {
+
+/// This process's connection to the PMIx server that started it: Slurm's, or yoke-stage's. For start-up only, as each
+/// exchange sends all earlier ones again.
+class PmixClient {
+ public:
+  /// Throws std::runtime_error, with the usual cures, if there is no server or it refuses.
+  PmixClient();
+  ~PmixClient();
+  PmixClient(const PmixClient&) = delete;
+  PmixClient& operator=(const PmixClient&) = delete;
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return size_; }
+
+  /// Returns what each of the ranks `among` (all, if empty) gave. A key may be used once in a step.
+  /// Throws std::runtime_error if one has not joined in time.
+  std::vector<std::string> exchange(const std::string& key, const std::string& mine, std::vector<int> among,
+                                    std::chrono::seconds limit);
+
+  /// Ends the whole step.
+  static void abort(int status);
+
+ private:
+  std::string name_space_;
+  int rank_ = 0;
+  int size_ = 1;
+  bool fence_pending_ = false;
+};
+
+}  // namespace yoke::slurm

@@ -1,0 +1,217 @@
+#include "slurm/request.hpp"
+
+#include <algorithm>
+#include <climits>
+#include <initializer_list>
+
+#include "slurm/rank_variables.hpp"
+#include "topology/text.hpp"
+
+namespace yoke::slurm {
+namespace {
+
+/// What the user asked for, on the command line or in srun's input variables.
+struct Asked {
+  const SrunCommand& command;
+  const Environment& environment;
+
+  [[nodiscard]] std::string text(std::string_view name) const { return asked(command, environment, name).value_or(""); }
+  [[nodiscard]] int number(std::string_view name) const { return to_count(text(name)).value_or(0); }
+  [[nodiscard]] bool any(std::initializer_list<std::string_view> names) const {
+    return std::any_of(names.begin(), names.end(), [&](auto name) { return asked(command, environment, name); });
+  }
+  [[nodiscard]] std::vector<GpuCount> gpus_per_node() const {
+    const auto gres = gpus_in_gres(text("gres"));
+    return gres.empty() ? gpus_in_option(text("gpus-per-node")) : gres;
+  }
+  [[nodiscard]] bool gpus_per_task() const {
+    return any({"gpus-per-task"}) || !gpus_in_gres(text("tres-per-task")).empty();
+  }
+  [[nodiscard]] bool task_count() const {
+    return any({"ntasks", "ntasks-per-node", "ntasks-per-gpu", "ntasks-per-socket", "gpus-per-socket"}) ||
+           gpus_per_task() || text("distribution").starts_with("arbitrary");
+  }
+  [[nodiscard]] bool gpus() const {
+    return total(gpus_per_node()) > 0 || gpus_per_task() || any({"gpus", "gpus-per-socket", "ntasks-per-gpu"});
+  }
+};
+
+/// The nodes that could run the step.
+std::vector<NodeResources> eligible_nodes(const Asked& user, const Site& site) {
+  auto wanted = user.gpus_per_node();
+  const int least = std::max(1, total(wanted));
+  if (wanted.empty()) wanted = gpus_in_option(user.text(user.any({"gpus"}) ? "gpus" : "gpus-per-task"));
+  const auto offers = [](const NodeResources& node, const GpuCount& want) {
+    return std::any_of(node.gpus.begin(), node.gpus.end(),
+                       [&](const GpuCount& has) { return want.type.empty() || has.type == want.type; });
+  };
+  auto nodes = site.nodes;
+  std::erase_if(nodes, [&](const NodeResources& node) {
+    return total(node.gpus) < least ||
+           !std::all_of(wanted.begin(), wanted.end(), [&](const GpuCount& want) { return offers(node, want); });
+  });
+  if (user.text("hint") == "nomultithread" || user.number("threads-per-core") == 1) {
+    for (auto& node : nodes) node.cpus /= std::max(1, std::exchange(node.threads_per_core, 1));
+  }
+  return nodes;
+}
+
+void ask_for_tasks(const Asked& user, const std::vector<NodeResources>& nodes, bool can_fan_out, Request& request) {
+  int per_node = total(user.gpus_per_node());
+  auto in_all = gpus_in_option(user.text("gpus"));
+  // A step that names no GPUs has its job's.
+  if (per_node == 0 && in_all.empty() && user.any({"jobid"}) && !nodes.empty() && user.text("gres") != "none") {
+    in_all.emplace_back();
+    for (const auto& node : nodes) in_all.front().count += total(node.gpus);
+    const auto like_first = [&](const NodeResources& node) { return total(node.gpus) == total(nodes.front().gpus); };
+    if (std::all_of(nodes.begin(), nodes.end(), like_first)) per_node = total(nodes.front().gpus);
+  }
+  if (per_node == 1 || (per_node == 0 && (in_all.size() != 1 || total(in_all) < 2))) return;
+
+  const long cpus_per_task = std::max(1, user.number("cpus-per-task"));
+  const bool short_of_cpus = std::any_of(nodes.begin(), nodes.end(), [&](const NodeResources& node) {
+    return node.cpus < cpus_per_task * (per_node > 0 ? per_node : std::min(total(node.gpus), total(in_all)));
+  });
+  if (short_of_cpus && can_fan_out) return;
+  if (short_of_cpus) request.options["overcommit"] = "";
+  if (per_node > 0) {
+    request.options["ntasks-per-node"] = std::to_string(per_node);
+  } else {
+    // A count alone is dealt without regard to where the GPUs are.
+    request.options["ntasks"] = std::to_string(total(in_all));
+    request.options["gpus-per-task"] = in_all.front().type.empty() ? "1" : in_all.front().type + ":1";
+  }
+}
+
+long megabytes(const std::string& size) {
+  const auto digits = size.substr(0, size.find_first_not_of("0123456789"));
+  const long value = to_count(digits).value_or(0);
+  const auto unit = lower_case(size.substr(digits.size(), 1));
+  return unit == "t" ? value << 20 : unit == "g" ? value << 10 : unit == "k" ? value >> 10 : value;
+}
+
+/// The CPUs, in whole cores, that each of `parts(node)` parts can have on every one of the nodes.
+template <class Parts>
+long cpu_share(const std::vector<NodeResources>& nodes, long megabytes_per_cpu, Parts parts) {
+  long share = nodes.empty() ? 0 : LONG_MAX;
+  for (const auto& node : nodes) {
+    const long cpus = megabytes_per_cpu > 0 ? std::min<long>(node.cpus, node.megabytes / megabytes_per_cpu) : node.cpus;
+    const long each = cpus / parts(node);
+    share = std::min(share, each - each % std::max(1, node.threads_per_core));
+  }
+  return share;
+}
+
+void ask_for_cpus(const Asked& user, const Site& site, const std::vector<NodeResources>& nodes, int site_choice,
+                  Request& request) {
+  if (user.any({"jobid", "cpus-per-task", "cpus-per-gpu", "mincpus", "extra-node-info", "cores-per-socket",
+                "overcommit", "ntasks-per-core"}) ||
+      user.text("tres-per-task").find("cpu") != std::string::npos || request.options.contains("overcommit") ||
+      !user.gpus()) {
+    return;
+  }
+  long per_cpu = user.any({"mem", "mem-per-gpu"}) ? 0 : site.default_megabytes_per_cpu;
+  if (user.any({"mem-per-cpu"})) per_cpu = megabytes(user.text("mem-per-cpu"));
+
+  if (!user.any({"exclusive"})) {
+    const long fair = cpu_share(nodes, per_cpu, [](const NodeResources& node) { return total(node.gpus); });
+    const long share = site_choice > 0 ? std::min<long>(site_choice, fair) : site.has_default_cpus_per_gpu ? 0 : fair;
+    if (share > 0) request.options["cpus-per-gpu"] = std::to_string(share);
+    return;
+  }
+  // The job has whole nodes, but its step gets one CPU a task, whatever --cpus-per-gpu says.
+  const auto tasks = [&](const NodeResources& node) {
+    if (request.options.contains("ntasks-per-node")) return total(user.gpus_per_node());
+    if (user.number("ntasks-per-node") > 0) return user.number("ntasks-per-node");
+    const int most = total(node.gpus) * request.settings.ranks_per_gpu;
+    const int in_all = request.options.contains("ntasks") ? most : user.number("ntasks");
+    return in_all > 0 ? std::min(in_all, most) : user.task_count() ? most : 1;
+  };
+  const long share = cpu_share(nodes, per_cpu, tasks);
+  if (share > 0) request.options["cpus-per-task"] = std::to_string(share);
+}
+
+}  // namespace
+
+Request request(const SrunCommand& command, const Environment& environment, const Site& site,
+                const RequestPolicy& policy, StageSettings settings) {
+  const Asked user{command, environment};
+  settings.keep_cpus = user.any({"cpu-bind"}) && user.text("cpu-bind") != "verbose" && user.text("cpu-bind") != "v";
+  settings.keep_memory = user.any({"mem-bind"});
+  settings.keep_gpus = user.any({"gpu-bind", "accel-bind"}) || user.text("tres-bind").find("gpu") != std::string::npos;
+  settings.terminal &= !user.any({"output", "label"});
+  settings.managed = policy.may_set_task_count;
+  if (settings.ranks_per_gpu == 1) settings.ranks_per_gpu = std::max(1, user.number("ntasks-per-gpu"));
+  Request request{{}, settings};
+  auto& options = request.options;
+
+  if (policy.may_set_task_count) {
+    const auto nodes = eligible_nodes(user, site);
+    // Ranks that share a GPU are started by one task, which needs no CPU for each.
+    if (!user.task_count() && settings.ranks_per_gpu == 1) ask_for_tasks(user, nodes, policy.can_fan_out, request);
+    ask_for_cpus(user, site, nodes, policy.cpus_per_gpu, request);
+
+    const auto has = [&](const char* type) {
+      return std::count(site.mpi_types.begin(), site.mpi_types.end(), type) > 0;
+    };
+    // Without PMIx, PMI-2 still lets the tasks tell each other which GPUs they have.
+    if (!user.any({"mpi"}) && (has("pmix") || has("pmi2"))) options["mpi"] = has("pmix") ? "pmix" : "pmi2";
+    if (!user.any({"kill-on-bad-exit"})) options["kill-on-bad-exit"] = "1";
+    if (site.in_step && !user.any({"overlap", "exclusive", "exact"})) options["overlap"] = "";
+    // Leaves each task the step's whole share to plan with. srun refuses it beside the other four.
+    if (!user.any({"cpu-bind", "hint", "threads-per-core", "ntasks-per-core", "extra-node-info"})) {
+      options["cpu-bind"] = "none";
+    }
+  }
+  const bool narrows = user.gpus_per_task() || user.any({"ntasks-per-gpu"}) || options.contains("gpus-per-task");
+  if (narrows && !settings.keep_gpus && site.can_unbind_gpus) options["gpu-bind"] = "none";
+  return request;
+}
+
+Words stale_variables(const Environment& environment) {
+  Words prefixes;
+  if (environment.contains("SLURM_STEP_ID")) {
+    // What the job itself asked for, a step inherits from the controller.
+    prefixes = {"SLURM_STEP",
+                "SLURM_CPU_BIND",
+                "SLURM_MEM_BIND",
+                "SLURM_NTASKS",
+                "SLURM_NPROCS",
+                "SLURM_CPUS_PER_",
+                "SRUN_CPUS_PER_TASK",
+                "SLURM_MEM_PER_",
+                "SLURM_TRES_",
+                "SLURM_GRES",
+                "SLURM_GPUS_PER_",
+                "SLURM_GPU_BIND",
+                "SLURM_DISTRIBUTION",
+                "SLURM_PTY_",
+                "SLURM_SRUN_COMM_",
+                "SLURM_MPI_TYPE",
+                "SLURM_PMIX_MAPPING",
+                "SLURM_PMIXP_",
+                "SLURMD_TRES_",
+                "PMIX_",
+                "PMI_",
+                "SLURM_LABELIO",
+                "SLURM_OVERCOMMIT"};
+  }
+  const auto of_a_rank = environment.contains(placed_variable) ? rank_variable_names() : Words{};
+  Words stale;
+  for (const auto& entry : environment) {
+    const auto& name = entry.first;
+    const auto begins = [&](const std::string& prefix) { return name.starts_with(prefix); };
+    if (name == settings_variable || std::count(of_a_rank.begin(), of_a_rank.end(), name) > 0 ||
+        (std::any_of(prefixes.begin(), prefixes.end(), begins) && !name.starts_with("PMIX_MCA_"))) {
+      stale.push_back(name);
+    }
+  }
+  return stale;
+}
+
+Environment without(Environment environment, const Words& names) {
+  for (const auto& name : names) environment.erase(name);
+  return environment;
+}
+
+}  // namespace yoke::slurm

@@ -1,0 +1,110 @@
+#include "slurm/site.hpp"
+
+#include <algorithm>
+
+#include "topology/text.hpp"
+
+namespace yoke::slurm {
+namespace {
+
+constexpr std::chrono::seconds patience(10);
+
+std::string scontrol(Words arguments, const Environment& environment) {
+  arguments.insert(arguments.begin(), "scontrol");
+  const auto answer = capture(arguments, environment, patience);
+  return answer && answer->status == 0 ? answer->out : "";
+}
+
+/// The value in a line of words such as "Key=value".
+std::string field(const std::string& line, const std::string& key) {
+  const auto start = (' ' + line).find(' ' + key + '=');
+  if (start == std::string::npos) return {};
+  const auto value = start + key.size() + 1;
+  return line.substr(value, line.find_first_of(" \n", value) - value);
+}
+
+/// The value in a text of lines such as "Key   = value".
+std::string setting(const std::string& text, const std::string& key) {
+  const auto start = text.find('\n' + key + ' ');
+  const auto equals = text.find('=', start);
+  if (equals == std::string::npos) return {};
+  return trim(text.substr(equals + 1, text.find('\n', equals) - equals - 1));
+}
+
+void add_partition(Site& site, const std::string& partition, const Environment& environment) {
+  site.has_default_cpus_per_gpu |= field(partition, "JobDefaults").find("DefCpuPerGPU") != std::string::npos;
+  const auto per_cpu = to_count(field(partition, "DefMemPerCPU"));
+  if (per_cpu) site.default_megabytes_per_cpu = *per_cpu;
+  const auto most_cpus = to_count(field(partition, "MaxCPUsPerNode"));
+  for (const auto& line : split(scontrol({"-o", "show", "nodes", field(partition, "Nodes")}, environment), '\n')) {
+    const auto cpus = to_count(field(line, "CPUEfctv"));
+    if (!cpus) continue;
+    site.nodes.push_back(
+        {field(line, "NodeName"), std::min(*cpus, most_cpus.value_or(*cpus)), gpus_in_gres(field(line, "Gres")),
+         to_count(field(line, "ThreadsPerCore")).value_or(1),
+         to_count(field(line, "RealMemory")).value_or(0) - to_count(field(line, "MemSpecLimit")).value_or(0)});
+  }
+}
+
+}  // namespace
+
+Words ask_mpi_types(const std::string& srun, const Environment& environment) {
+  const auto answer = capture({srun, "--mpi=list"}, environment, patience);
+  return answer ? words(answer->out + answer->err) : Words{};
+}
+
+std::vector<NodeResources> parse_job_nodes(const std::string& text) {
+  std::vector<NodeResources> nodes;
+  for (const auto& line : split(text, '\n')) {
+    if (!trim(line).starts_with("Nodes=") || field(line, "CPU_IDs").empty()) continue;
+    const auto gres = field(line, "GRES");
+    NodeResources node{
+        {}, static_cast<int>(topology::parse_indexes(field(line, "CPU_IDs")).size()), gpus_in_gres(gres)};
+    for (const auto& item : split(gres, ')')) {
+      const auto list = item.find("(IDX:");
+      if (list == std::string::npos || total(gpus_in_gres(item.substr(item.starts_with(',') ? 1 : 0))) == 0) continue;
+      node.gpu_indexes = topology::united(node.gpu_indexes, topology::parse_indexes(item.substr(list + 5)));
+    }
+    for (const auto& name : expand_hosts(field(line, "Nodes"))) nodes.emplace_back(node).name = name;
+  }
+  return nodes;
+}
+
+std::vector<NodeResources> ask_job_nodes(const std::string& job, const Environment& environment) {
+  // The id of an array's last task also names its siblings, so only the job's own record is read.
+  const auto text = scontrol({"--details", "show", "job", job}, environment);
+  const auto start = text.find("JobId=" + job + ' ');
+  if (start == std::string::npos) return {};
+  return parse_job_nodes(text.substr(start, text.find("\nJobId=", start) - start));
+}
+
+std::string ask_node_address(const std::string& node, const Environment& environment) {
+  return field(scontrol({"-o", "show", "node", node}, environment), "NodeAddr");
+}
+
+Site ask_site(const std::string& srun, const SrunCommand& command, const Environment& environment) {
+  Site site;
+  if (!asked(command, environment, "mpi")) site.mpi_types = ask_mpi_types(srun, environment);
+  if (asked(command, environment, "clusters")) return site;
+
+  const auto config = scontrol({"show", "config"}, environment);
+  site.can_unbind_gpus = setting(config, "SLURM_VERSION") >= "23.11" ||
+                         (setting(config, "ConstrainDevices") == "yes" &&
+                          setting(config, "TaskPlugin").find("cgroup") != std::string::npos);
+  if (const auto job = asked(command, environment, "jobid")) {
+    site.nodes = ask_job_nodes(*job, environment);
+    return site;
+  }
+  site.has_default_cpus_per_gpu = setting(config, "JobDefaults").find("DefCpuPerGPU") != std::string::npos;
+  site.default_megabytes_per_cpu = to_count(setting(config, "DefMemPerCPU")).value_or(0);
+  const auto wanted = split(asked(command, environment, "partition").value_or(""), ',');
+  for (const auto& line : split(scontrol({"--all", "-o", "show", "partition"}, environment), '\n')) {
+    if (wanted.empty() ? field(line, "Default") == "YES"
+                       : std::count(wanted.begin(), wanted.end(), field(line, "PartitionName")) > 0) {
+      add_partition(site, line, environment);
+    }
+  }
+  return site;
+}
+
+}  // namespace yoke::slurm

@@ -1,0 +1,128 @@
+#include "slurm/step.hpp"
+
+#include <elf.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <numeric>
+#include <stdexcept>
+
+#include "slurm/lists.hpp"
+#include "topology/text.hpp"
+
+namespace yoke::slurm {
+namespace {
+
+Words command_line_of(const std::string& pid) { return split(read_file("/proc/" + pid + "/cmdline").value_or(""), 0); }
+
+/// The step in the title of the slurmstepd that started this task, such as "16.batch". Empty if it cannot be seen.
+std::string step_of_parent(const std::string& task_pid) {
+  const auto stat = read_file("/proc/" + task_pid + "/stat").value_or("");
+  const auto after_name = words(stat.substr(stat.rfind(')') + 1));
+  const auto title = after_name.size() > 1 ? join(command_line_of(after_name[1]), " ") : "";
+  constexpr std::string_view prefix = "slurmstepd: [";
+  return title.starts_with(prefix)
+             ? title.substr(prefix.size(), title.find_first_of(" ]", prefix.size()) - prefix.size())
+             : "";
+}
+
+/// A program that was started with no arguments but options, as in `srun --pty bash -l`, and is not this one.
+bool is_prompt(const std::string& task_pid) {
+  const auto line = command_line_of(task_pid);
+  return task_pid != std::to_string(getpid()) && !line.empty() &&
+         std::all_of(line.begin() + 1, line.end(), [](const auto& word) { return word.empty() || word[0] == '-'; });
+}
+
+int count_in(const Environment& environment, const std::string& name) {
+  const auto value = to_count(value_of(environment, name));
+  if (!value) throw std::invalid_argument(fmt::format("{}='{}' is not a number", name, value_of(environment, name)));
+  return *value;
+}
+
+template <class T>
+T read_at(std::ifstream& file, std::uint64_t offset) {
+  T value{};
+  file.seekg(static_cast<std::streamoff>(offset)).read(reinterpret_cast<char*>(&value), sizeof value);
+  return value;
+}
+
+}  // namespace
+
+Where whereabouts(const Environment& environment) {
+  if (!environment.contains("SLURM_JOB_ID")) return Where::outside;
+  if (!environment.contains("SLURMD_NODENAME")) return Where::salloc;
+  const auto task_pid = value_of(environment, "SLURM_TASK_PID");
+  const auto step = step_of_parent(task_pid);
+  if (step.ends_with(".batch") || !environment.contains("SLURM_STEP_ID")) return Where::batch;
+  // The interactive step that salloc may start has an id past the numbers.
+  if (!to_count(environment.at("SLURM_STEP_ID"))) return Where::shell;
+  return environment.contains("SLURM_PTY_PORT") && is_prompt(task_pid) ? Where::shell : Where::task;
+}
+
+Task read_task(const Environment& environment) {
+  const Task task{count_in(environment, "SLURM_PROCID"), count_in(environment, "SLURM_LOCALID"),
+                  count_in(environment, "SLURM_NODEID"), count_in(environment, "SLURM_NTASKS"),
+                  expand_counts(value_of(environment, "SLURM_STEP_TASKS_PER_NODE"))};
+  const long listed = std::accumulate(task.per_node.begin(), task.per_node.end(), 0L);
+  if (listed != task.size && environment.contains("SLURM_HET_SIZE")) {
+    throw std::invalid_argument("heterogeneous steps are not supported; run a step in one component");
+  }
+  if (listed != task.size || task.id >= task.size || std::cmp_greater_equal(task.node, task.per_node.size()) ||
+      task.local_id >= task.per_node[task.node]) {
+    throw std::invalid_argument(fmt::format(
+        "SLURM_PROCID={} and SLURM_NTASKS={} do not fit SLURM_STEP_TASKS_PER_NODE={}; do not set them, or use "
+        "--preserve-env",
+        task.id, task.size, value_of(environment, "SLURM_STEP_TASKS_PER_NODE")));
+  }
+  return task;
+}
+
+topology::Indexes step_cpus(const Environment& environment, const topology::Indexes& own) {
+  const auto type = value_of(environment, "SLURM_CPU_BIND_TYPE");
+  const auto list = value_of(environment, "SLURM_CPU_BIND_LIST");
+  if (type.find("map_cpu") != std::string::npos) return topology::united(own, topology::parse_indexes(list));
+  auto cpus = own;
+  if (type.find("mask_cpu") != std::string::npos) {
+    for (const auto& mask : split(list, ',')) cpus = topology::united(cpus, topology::parse_mask(mask));
+  }
+  return cpus;
+}
+
+std::string step_name(const Environment& environment) {
+  return value_of(environment, "SLURM_JOB_ID") + '.' + value_of(environment, "SLURM_STEP_ID");
+}
+
+std::string node_name(const Environment& environment) {
+  return environment.contains("SLURMD_NODENAME") ? environment.at("SLURMD_NODENAME") : host_name();
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+bool built_on_yoke(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  const auto header = read_at<Elf64_Ehdr>(file, 0);
+  if (!std::equal(ELFMAG, &ELFMAG[SELFMAG], header.e_ident) || header.e_ident[EI_CLASS] != ELFCLASS64) return false;
+  const auto section = [&](std::uint64_t i) {
+    return read_at<Elf64_Shdr>(file, header.e_shoff + i * sizeof(Elf64_Shdr));
+  };
+  for (int i = 0; i < header.e_shnum && file; ++i) {
+    const auto dynamic = section(i);
+    if (dynamic.sh_type != SHT_DYNAMIC) continue;
+    const auto strings = section(dynamic.sh_link).sh_offset;
+    for (std::uint64_t at = 0; at < dynamic.sh_size && file; at += sizeof(Elf64_Dyn)) {
+      const auto entry = read_at<Elf64_Dyn>(file, dynamic.sh_offset + at);
+      if (entry.d_tag != DT_NEEDED) continue;
+      const auto name = read_at<std::array<char, 10>>(file, strings + entry.d_un.d_val);
+      if (std::string_view(name.data(), name.size()) == "libyoke.so") return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace yoke::slurm

@@ -1,0 +1,93 @@
+// slurmstepd's side. As root it only copies a few strings. Everything that reads the user's input or the hardware runs
+// in yoke-stage, as the user and with a time limit.
+
+#include <fmt/core.h>
+
+#include "slurm/assignment.hpp"
+#include "slurm/gpus.hpp"
+#include "slurm/stage_settings.hpp"
+#include "slurm/step.hpp"
+#include "spank_plugin/plugin.hpp"
+#include "topology/text.hpp"
+
+namespace yoke::spank {
+namespace {
+
+constexpr std::chrono::seconds planning_limit(30);
+
+/// slurmstepd serves one step, and its tasks are forked from it.
+Environment step_gpu_variables;
+
+Environment environment_of(spank_t spank) {
+  char** entries = nullptr;
+  return spank_get_item(spank, S_JOB_ENV, &entries) == ESPANK_SUCCESS ? parse_environment(entries) : Environment{};
+}
+
+Words program_of(spank_t spank) {
+  int count = 0;
+  char** arguments = nullptr;
+  return spank_get_item(spank, S_JOB_ARGV, &count, &arguments) == ESPANK_SUCCESS ? Words(arguments, arguments + count)
+                                                                                 : Words{};
+}
+
+/// Not the batch script, the extern step or salloc's shell.
+bool is_ordinary_step(spank_t spank) {
+  std::uint32_t step = 0;
+  return spank_get_item(spank, S_JOB_STEPID, &step) == ESPANK_SUCCESS && step <= 0xfffffff0;
+}
+
+void export_all(spank_t spank, const Environment& variables) {
+  for (const auto& [name, value] : variables) spank_setenv(spank, name.c_str(), value.c_str(), 1);
+}
+
+}  // namespace
+
+void remember_step(spank_t spank) {
+  const auto environment = environment_of(spank);
+  if (!environment.contains(slurm::settings_variable)) return;
+  for (const char* name : {"CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES", "SLURM_STEP_GPUS"}) {
+    if (environment.contains(name)) step_gpu_variables[name] = environment.at(name);
+  }
+}
+
+void place_task(spank_t spank, const Config& config) {
+  if (!is_ordinary_step(spank)) return;
+  auto environment = environment_of(spank);
+  const auto program = program_of(spank);
+  if (!environment.contains(slurm::settings_variable) || program.empty()) return;
+  const auto settings = slurm::parse_settings(words(environment.at(slurm::settings_variable)));
+
+  Environment added;
+  if (!environment.contains("SLURM_STEP_GPUS") && !settings.bind_only) added = step_gpu_variables;
+  if (!config.topology.empty() && !environment.contains("YOKE_TOPOLOGY")) added["YOKE_TOPOLOGY"] = config.topology;
+  for (const auto& [name, value] : added) environment[name] = value;
+  // Such a program runs yoke-stage itself, which can then also fan out.
+  if (slurm::built_on_yoke(find_program(program.front(), environment).value_or(""))) {
+    export_all(spank, added);
+    return;
+  }
+  if (settings.optional) added.erase("YOKE_TOPOLOGY");
+  export_all(spank, added);
+  spank_unsetenv(spank, slurm::settings_variable);
+
+  environment[slurm::step_gpus_variable] = value_of(step_gpu_variables, "SLURM_STEP_GPUS");
+  auto planning = settings;
+  planning.plan = true;
+  auto command = slurm::to_words(planning);
+  command.insert(command.begin(), installed_file(slurm::stage_program));
+  command.insert(command.end(), {"--", program.front()});
+  const auto answer = capture(command, environment, planning_limit);
+  if (answer) write_all(STDERR_FILENO, answer->err);
+  // The task is ended here, because Slurm ignores what an optional plugin returns.
+  if (answer && answer->status == 2) _exit(2);
+  if (!answer || answer->status != 0) {
+    write_all(STDERR_FILENO, fmt::format("yoke: warning: on {}, planning {}; the task runs unbound\n",
+                                         slurm::node_name(environment), answer ? "failed" : "took too long"));
+    return;
+  }
+  const auto assignment = slurm::parse_assignment(answer->out);
+  slurm::bind(assignment);
+  export_all(spank, assignment.variables);
+}
+
+}  // namespace yoke::spank
