@@ -11,9 +11,12 @@ set(YOKE_PYTHON "" CACHE FILEPATH "A Python that imports that PyTorch, for the t
 
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/torch.cmake)
 
 add_subdirectory(topology)
 add_subdirectory(slurm)
 add_subdirectory(spank_plugin)
 add_subdirectory(launcher)
+add_subdirectory(runtime)
+add_subdirectory(trainer)
 add_subdirectory(tools)

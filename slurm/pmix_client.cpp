@@ -8,6 +8,8 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "slurm/step.hpp"
+
 namespace yoke::slurm {
 namespace {
 
@@ -85,7 +87,7 @@ std::vector<std::string> PmixClient::exchange(const std::string& key, const std:
   const auto started = PMIx_Fence_nb(fence->members.data(), fence->members.size(), &fence->collect, 1, finish, fence);
   if (started != PMIX_SUCCESS) finish(started, fence);
   fence_pending_ = outcome.wait_for(limit) != std::future_status::ready;
-  if (fence_pending_) throw std::runtime_error(fmt::format("not every rank had started after {} s", limit.count()));
+  if (fence_pending_) throw std::runtime_error(fmt::format("not every rank had started in {} s", limit.count()));
   check(outcome.get(), "gather the ranks, as one has ended");
 
   if (among.empty()) {
@@ -98,6 +100,58 @@ std::vector<std::string> PmixClient::exchange(const std::string& key, const std:
     all.emplace_back(theirs->data.bo.bytes, theirs->data.bo.size - 1);
   }
   return all;
+}
+
+std::string PmixClient::unused_key(const std::string& stem) const {
+  const auto self = process(name_space_, rank_);
+  const bool yes = true;
+  pmix_info_t at_once{};
+  PMIx_Info_load(&at_once, PMIX_IMMEDIATE, &yes, PMIX_BOOL);
+  for (int use = 0;; ++use) {
+    auto key = fmt::format("{}.{}", stem, use);
+    pmix_value_t* value = nullptr;
+    if (PMIx_Get(&self, key.c_str(), &at_once, 1, &value) != PMIX_SUCCESS) return key;
+    ReleaseValue()(value);
+  }
+}
+
+std::pair<std::vector<int>, std::vector<int>> PmixClient::roll_call(const std::string& key) const {
+  using Answer = std::promise<pmix_status_t>;
+  const auto finish = [](pmix_status_t status, pmix_value_t* /*value*/, void* pending) {
+    std::unique_ptr<Answer>(static_cast<Answer*>(pending))->set_value(status);
+  };
+  static const std::string kept_key = key;  // PMIx keeps the pointer
+  std::vector<int> asked(size_);
+  std::iota(asked.begin(), asked.end(), 0);
+  if (!name_space_.starts_with("slurm")) {
+    asked = topology::parse_indexes(get(process(name_space_, PMIX_RANK_WILDCARD), PMIX_LOCAL_PEERS)->data.string);
+  }
+  std::vector<std::future<pmix_status_t>> answers;
+  for (const int rank : asked) {
+    auto* answer = new Answer;
+    answers.push_back(answer->get_future());
+    const auto proc = process(name_space_, rank);
+    const auto started = PMIx_Get_nb(&proc, kept_key.c_str(), nullptr, 0, finish, answer);
+    if (started != PMIX_SUCCESS) finish(started, nullptr, answer);
+  }
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(1500);
+  std::pair<std::vector<int>, std::vector<int>> lists;
+  for (std::size_t i = 0; i < asked.size(); ++i) {
+    const bool came = asked[i] == rank_ ||
+                      (answers[i].wait_until(end) == std::future_status::ready && answers[i].get() == PMIX_SUCCESS);
+    (came ? lists.second : lists.first).push_back(asked[i]);
+  }
+  return lists;
+}
+
+std::string PmixClient::host_of(int rank) const {
+  // yoke-stage's server knows only made-up names, and its roll call only this node.
+  if (!name_space_.starts_with("slurm")) return " on " + node_name(current_environment());
+  try {
+    return std::string(" on ") + get(process(name_space_, rank), PMIX_HOSTNAME)->data.string;
+  } catch (const std::runtime_error&) {
+    return "";
+  }
 }
 
 void PmixClient::abort(int status) { PMIx_Abort(status, "a rank failed", nullptr, 0); }

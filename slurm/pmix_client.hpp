@@ -24,6 +24,16 @@ class PmixClient {
   std::vector<std::string> exchange(const std::string& key, const std::string& mine, std::vector<int> among,
                                     std::chrono::seconds limit);
 
+  /// A key that begins with `stem` and that no earlier process with this rank has used.
+  [[nodiscard]] std::string unused_key(const std::string& stem) const;
+
+  /// After an exchange has failed: the ranks that have not given their part, and those that have. Ranks on other nodes
+  /// are in neither list if the server cannot ask about them.
+  [[nodiscard]] std::pair<std::vector<int>, std::vector<int>> roll_call(const std::string& key) const;
+
+  /// " on HOST", or "" if that is not known.
+  [[nodiscard]] std::string host_of(int rank) const;
+
   /// Ends the whole step.
   static void abort(int status);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 #include <initializer_list>
+#include <utility>
 
 #include "slurm/rank_variables.hpp"
 #include "topology/text.hpp"

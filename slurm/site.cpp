@@ -31,6 +31,22 @@ std::string setting(const std::string& text, const std::string& key) {
   return trim(text.substr(equals + 1, text.find('\n', equals) - equals - 1));
 }
 
+/// The id of an array's last task also names its siblings, so the job's own record is picked out.
+std::string job_record(const std::string& job, const Environment& environment) {
+  const auto text = '\n' + (job.empty() ? "" : scontrol({"--details", "show", "job", job}, environment));
+  const auto start = text.find("\nJobId=" + job + ' ');
+  return start == std::string::npos ? "" : text.substr(start, text.find("\nJobId=", start + 1) - start);
+}
+
+/// "[DAYS-]HH:MM:SS"; nothing for a word such as UNLIMITED.
+std::optional<std::chrono::seconds> duration(const std::string& text) {
+  auto fields = split(text.substr(text.find('-') + 1), ':');
+  if (fields.size() != 3) return std::nullopt;
+  const long days = text.find('-') == std::string::npos ? 0 : to_count(text.substr(0, text.find('-'))).value_or(0);
+  const auto number = [&](std::size_t i) -> long { return to_count(fields[i]).value_or(0); };
+  return std::chrono::seconds(((days * 24 + number(0)) * 60 + number(1)) * 60 + number(2));
+}
+
 void add_partition(Site& site, const std::string& partition, const Environment& environment) {
   site.has_default_cpus_per_gpu |= field(partition, "JobDefaults").find("DefCpuPerGPU") != std::string::npos;
   const auto per_cpu = to_count(field(partition, "DefMemPerCPU"));
@@ -71,11 +87,16 @@ std::vector<NodeResources> parse_job_nodes(const std::string& text) {
 }
 
 std::vector<NodeResources> ask_job_nodes(const std::string& job, const Environment& environment) {
-  // The id of an array's last task also names its siblings, so only the job's own record is read.
-  const auto text = scontrol({"--details", "show", "job", job}, environment);
-  const auto start = text.find("JobId=" + job + ' ');
-  if (start == std::string::npos) return {};
-  return parse_job_nodes(text.substr(start, text.find("\nJobId=", start) - start));
+  return parse_job_nodes(job_record(job, environment));
+}
+
+JobStatus ask_job_status(const std::string& job, const Environment& environment) {
+  const auto record = job_record(job, environment);
+  const auto array = field(record, "ArrayJobId");
+  JobStatus status{field(record, "JobState"), array.empty() ? job : array + '_' + field(record, "ArrayTaskId"),
+                   to_count(field(record, "BatchFlag")).value_or(0) > 0, duration(field(record, "TimeLimit"))};
+  if (status.time_left) *status.time_left -= duration(field(record, "RunTime")).value_or(std::chrono::seconds(0));
+  return status;
 }
 
 std::string ask_node_address(const std::string& node, const Environment& environment) {

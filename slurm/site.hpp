@@ -40,6 +40,15 @@ Site ask_site(const std::string& srun, const SrunCommand& command, const Environ
 Words ask_mpi_types(const std::string& srun, const Environment& environment);
 std::vector<NodeResources> ask_job_nodes(const std::string& job, const Environment& environment);
 
+struct JobStatus {
+  std::string state;     ///< such as "RUNNING"
+  std::string exact_id;  ///< names this task alone of an array
+  bool batch = false;
+  std::optional<std::chrono::seconds> time_left;
+};
+
+JobStatus ask_job_status(const std::string& job, const Environment& environment);
+
 /// The address at which Slurm reaches a node, or "".
 std::string ask_node_address(const std::string& node, const Environment& environment);
 

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <numeric>
 #include <stdexcept>
+#include <utility>
 
 #include "slurm/lists.hpp"
 #include "topology/text.hpp"

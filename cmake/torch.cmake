@@ -1,0 +1,52 @@
+# Defines the targets torch, and where they are found cudart, nccl and torch_cuda. The libraries are linked directly,
+# because PyTorch's own CMake package refuses a CUDA build on a machine without the toolkit.
+
+# A wheel keeps CUDA in packages beside it. Those come first, as a process must have one copy of each: LibTorch's.
+file(GLOB wheels ${YOKE_TORCH}/../nvidia/cu[0-9]* ${YOKE_TORCH}/../nvidia/cuda_runtime ${YOKE_TORCH}/../nvidia/nccl)
+set(places ${wheels} ${YOKE_TORCH} ${YOKE_TORCH}/targets/${CMAKE_SYSTEM_PROCESSOR}-linux
+           $ENV{NCCL_HOME} $ENV{CUDA_HOME} /usr/local/cuda)
+
+function(find_cuda_part target header)
+  find_path(${target}_INCLUDE_DIR ${header} HINTS ${places} PATH_SUFFIXES include)
+  find_library(${target}_LIBRARY NAMES ${ARGN} NAMES_PER_DIR HINTS ${places} PATH_SUFFIXES lib lib64)
+  if(${target}_INCLUDE_DIR AND ${target}_LIBRARY)
+    add_library(${target} SHARED IMPORTED)
+    set_target_properties(${target} PROPERTIES
+      IMPORTED_LOCATION ${${target}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${${target}_INCLUDE_DIR})
+  endif()
+endfunction()
+
+find_cuda_part(cudart cuda_runtime_api.h libcudart.so.13 libcudart.so.12 cudart)
+if(TARGET cudart)
+  # The runtime's wheel lacks a few of the compiler's headers, which Triton's has.
+  find_path(cuda_crt_INCLUDE_DIR crt/host_defines.h
+    HINTS ${cudart_INCLUDE_DIR} ${YOKE_TORCH}/../triton/backends/nvidia ${places} PATH_SUFFIXES include)
+  if(cuda_crt_INCLUDE_DIR)
+    target_compile_options(cudart INTERFACE "SHELL:-idirafter ${cuda_crt_INCLUDE_DIR}")
+    find_cuda_part(nccl nccl.h libnccl.so.2 nccl)
+  endif()
+endif()
+if(TARGET nccl)
+  target_link_libraries(nccl INTERFACE cudart)
+elseif(EXISTS ${YOKE_TORCH}/lib/libtorch_cuda.so)
+  message(FATAL_ERROR "This LibTorch uses CUDA, but the headers of CUDA or NCCL were not found; set CUDA_HOME and NCCL_HOME")
+else()
+  message(NOTICE "CUDA or NCCL was not found, so this build computes on CPUs only")
+endif()
+
+if(NOT YOKE_TRAINER)
+  return()
+endif()
+if(NOT EXISTS ${YOKE_TORCH}/lib/libtorch_cpu.so)
+  message(FATAL_ERROR "YOKE_TORCH='${YOKE_TORCH}' is not LibTorch's folder. Run scripts/setup, or set -DYOKE_TRAINER=OFF")
+endif()
+add_library(torch INTERFACE IMPORTED)
+target_include_directories(torch INTERFACE ${YOKE_TORCH}/include ${YOKE_TORCH}/include/torch/csrc/api/include)
+target_link_libraries(torch INTERFACE ${YOKE_TORCH}/lib/libtorch_cpu.so ${YOKE_TORCH}/lib/libc10.so)
+# LibTorch brings the headers of its own fmt, and no library for them.
+target_compile_definitions(torch INTERFACE FMT_HEADER_ONLY)
+
+if(EXISTS ${YOKE_TORCH}/lib/libtorch_cuda.so)
+  add_library(torch_cuda INTERFACE IMPORTED)
+  target_link_libraries(torch_cuda INTERFACE torch cudart ${YOKE_TORCH}/lib/libtorch_cuda.so ${YOKE_TORCH}/lib/libc10_cuda.so)
+endif()

@@ -1,0 +1,21 @@
+add_library(yoke SHARED
+  bootstrap/introduction.cpp bootstrap/joined_world.cpp bootstrap/run.cpp bootstrap/world.cpp
+  comm/collectives.cpp comm/reduce.cpp comm/ucx_communicator.cpp comm/ucx_transport.cpp
+  health/job.cpp health/monitor.cpp health/stop_signals.cpp
+  scaling/scaling.cpp)
+set_target_properties(yoke PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
+set_source_files_properties(comm/reduce.cpp PROPERTIES COMPILE_OPTIONS -O3)
+target_include_directories(yoke PUBLIC include)
+target_link_libraries(yoke PRIVATE yoke_slurm yoke_pmix PkgConfig::ucx nlohmann_json::nlohmann_json)
+target_link_options(yoke PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+
+if(TARGET nccl)
+  add_library(yoke_cuda MODULE comm/cuda/backend.cpp comm/cuda/nccl_communicator.cpp comm/cuda/staged_communicator.cpp)
+  set_target_properties(yoke_cuda PROPERTIES
+    PREFIX "" OUTPUT_NAME cuda LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/yoke)
+  target_include_directories(yoke_cuda PRIVATE include)
+  target_link_libraries(yoke_cuda PRIVATE nccl fmt::fmt Threads::Threads)
+  target_link_options(yoke_cuda PRIVATE LINKER:--no-undefined)
+endif()
+
+add_subdirectory(torch)

@@ -1,0 +1,36 @@
+#pragma once
+
+// The algorithms, apart from any transport. Each takes a logarithmic number of rounds and of peers.
+
+#include <span>
+#include <vector>
+
+#include "yoke/communicator.hpp"
+
+namespace yoke::comm {
+
+using Bytes = std::span<std::byte>;
+
+/// Messages between two ranks arrive in order.
+class Links {
+ public:
+  static constexpr int nobody = -1;
+
+  Links(int own_rank, int ranks) : rank(own_rank), size(ranks) {}
+  virtual ~Links() = default;
+
+  /// Sends and receives at once, and returns when both are done. Either peer may be nobody.
+  virtual void swap(int to, Bytes out, int from, Bytes in) = 0;
+
+  const int rank, size;
+  std::vector<std::byte> scratch;
+};
+
+/// Every element is summed in the same order, whatever its place and the buffer's size. So the way in which gradients
+/// are grouped into buckets does not change a bit of the result.
+void all_reduce(Links& links, Buffer buffer, Reduction reduction);
+
+void broadcast(Links& links, Bytes data, int root);
+void all_gather(Links& links, const void* mine, Bytes all);
+
+}  // namespace yoke::comm

@@ -1,0 +1,134 @@
+#include "runtime/comm/ucx_transport.hpp"
+
+#include <fmt/core.h>
+#include <poll.h>
+
+#include <cstdlib>
+#include <thread>
+
+#include "yoke/communicator.hpp"
+
+namespace yoke::comm {
+namespace {
+
+using Transfer = UcxTransport::Transfer;
+
+void check(ucs_status_t status, std::string_view doing) {
+  if (status != UCS_OK) {
+    throw CommunicationError(
+        fmt::format("UCX cannot {}: {}. Check UCX_TLS and UCX_NET_DEVICES", doing, ucs_status_string(status)));
+  }
+}
+
+ucp_context_h make_context(UcxTransport::Kind kind) {
+  ucp_config_t* raw = nullptr;
+  check(ucp_config_read(nullptr, nullptr, &raw), "read its settings");
+  const std::unique_ptr<ucp_config_t, decltype(&ucp_config_release)> config(raw, ucp_config_release);
+  const auto by_default = [&](const std::string& name, const char* value) {
+    if (std::getenv(("UCX_" + name).c_str()) == nullptr) ucp_config_modify(raw, name.c_str(), value);
+  };
+  // With CMA, reading the message of a sender that has died aborts the reader, which then takes the blame.
+  by_default("TLS", "^cma");
+  by_default("MEMTYPE_CACHE", "n");
+  by_default("WARN_INVALID_CONFIG", "n");
+  if (kind == UcxTransport::Kind::watchful) by_default("KEEPALIVE_INTERVAL", "1s");
+  ucp_params_t params{};
+  params.field_mask = UCP_PARAM_FIELD_FEATURES;
+  params.features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP;
+  ucp_context_h context = nullptr;
+  check(ucp_init(&params, raw, &context), "start");
+  return context;
+}
+
+ucp_request_param_t request_for(Transfer& transfer) {
+  transfer = {};
+  ucp_request_param_t request{};
+  request.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+  request.user_data = &transfer;
+  request.memory_type = UCS_MEMORY_TYPE_HOST;
+  return request;
+}
+
+}  // namespace
+
+UcxTransport::UcxTransport(Kind kind) : kind_(kind) {
+  context_.reset(make_context(kind));
+  ucp_worker_params_t params{};
+  params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
+  params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
+  ucp_worker_h worker = nullptr;
+  check(ucp_worker_create(context_.get(), &params, &worker), "make a worker");
+  worker_.reset(worker);
+  check(ucp_worker_get_efd(worker, &wake_fd_), "provide wake-ups");
+}
+
+// The worker closes its endpoints without asking their peers, which may have gone.
+UcxTransport::~UcxTransport() = default;
+
+void UcxTransport::abandon() {
+  (void)worker_.release();
+  (void)context_.release();
+}
+
+std::string UcxTransport::address() const {
+  ucp_address_t* address = nullptr;
+  std::size_t bytes = 0;
+  check(ucp_worker_get_address(worker_.get(), &address, &bytes), "tell its address");
+  std::string copy(reinterpret_cast<const char*>(address), bytes);
+  ucp_worker_release_address(worker_.get(), address);
+  return copy;
+}
+
+ucp_ep_h UcxTransport::endpoint(int peer) {
+  if (const auto known = endpoints_.find(peer); known != endpoints_.end()) return known->second;
+  ucp_ep_params_t params{};
+  params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
+  params.address = reinterpret_cast<const ucp_address_t*>(addresses_.at(peer).data());
+  if (kind_ == Kind::watchful) {
+    params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+    params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+    params.err_handler = {
+        [](void* self, ucp_ep_h lost, ucs_status_t) noexcept { static_cast<UcxTransport*>(self)->lost_.insert(lost); },
+        this};
+  }
+  ucp_ep_h endpoint = nullptr;
+  check(ucp_ep_create(worker_.get(), &params, &endpoint), fmt::format("reach rank {}", peer));
+  return endpoints_[peer] = endpoint;
+}
+
+void UcxTransport::send(int peer, std::uint64_t tag, const void* data, std::size_t bytes, Transfer& transfer) {
+  auto request = request_for(transfer);
+  request.cb.send = [](void* handle, ucs_status_t status, void* result) noexcept {
+    *static_cast<Transfer*>(result) = {true, status, 0};
+    ucp_request_free(handle);
+  };
+  void* handle = ucp_tag_send_nbx(endpoint(peer), data, bytes, tag, &request);
+  if (!UCS_PTR_IS_PTR(handle)) transfer = {true, UCS_PTR_STATUS(handle), 0};
+}
+
+void UcxTransport::receive(std::uint64_t tag, void* data, std::size_t bytes, Transfer& transfer) {
+  auto request = request_for(transfer);
+  // Only the callback is sure to be told the length.
+  request.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
+  request.cb.recv = [](void* handle, ucs_status_t status, const ucp_tag_recv_info_t* info, void* result) noexcept {
+    *static_cast<Transfer*>(result) = {true, status, status == UCS_OK ? info->length : 0};
+    ucp_request_free(handle);
+  };
+  void* handle = ucp_tag_recv_nbx(worker_.get(), data, bytes, tag, ~ucp_tag_t{0}, &request);
+  if (UCS_PTR_IS_ERR(handle)) transfer = {true, UCS_PTR_STATUS(handle), 0};
+}
+
+void UcxTransport::sleep(std::chrono::milliseconds limit) {
+  if (ucp_worker_arm(worker_.get()) == UCS_OK) {
+    refusals_ = 0;
+    pollfd wake{wake_fd_, POLLIN, 0};
+    poll(&wake, 1, static_cast<int>(limit.count()));
+  } else if (++refusals_ < 20) {
+    std::this_thread::yield();
+  } else {
+    // It refuses for as long as a peer's shared-memory queue is full.
+    std::this_thread::sleep_for(std::chrono::microseconds(std::min(refusals_, 1000)));
+  }
+}
+
+}  // namespace yoke::comm

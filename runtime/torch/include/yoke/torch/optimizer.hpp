@@ -1,0 +1,49 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "yoke/torch/tensors.hpp"
+
+namespace yoke {
+
+struct OptimizerOptions {
+  enum class Kind { sgd, adam, adamw };
+
+  Kind kind = Kind::sgd;
+  double momentum = 0.9;  ///< Adam's first beta
+  bool nesterov = false;
+  double weight_decay = 0;  ///< not applied to biases and batch-norm scales
+  /// For float16: the loss is multiplied by a factor that adapts, and a step whose gradients overflow is skipped.
+  bool scale_loss = false;
+  double max_gradient_norm = 0;  ///< 0 for no clipping
+};
+
+/// Updates all parameters with fused kernels. Nothing in a step waits for the device.
+class Optimizer {
+ public:
+  Optimizer(const NamedTensors& parameters, const OptimizerOptions& options);
+
+  /// What to call backward() on.
+  [[nodiscard]] at::Tensor scaled(const at::Tensor& loss) const;
+
+  /// Every parameter must have a gradient.
+  void step(double rate);
+
+  /// The live state, to be saved or copied into.
+  [[nodiscard]] const NamedTensors& state() const { return state_; }
+
+ private:
+  struct Group {
+    std::vector<at::Tensor> parameters, first_moments, second_moments, steps;
+    double weight_decay = 0;
+  };
+
+  void update(const Group& group, double rate, const std::optional<at::Tensor>& overflowed) const;
+
+  OptimizerOptions options_;
+  std::array<Group, 2> groups_;
+  NamedTensors state_;
+};
+
+}  // namespace yoke
