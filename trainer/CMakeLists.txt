@@ -1,0 +1,46 @@
+pkg_check_modules(codecs IMPORTED_TARGET libjpeg libpng libwebp libexif stb)
+if(NOT codecs_FOUND AND NOT YOKE_TRAINER)
+  return()
+endif()
+
+add_library(trainer_options STATIC flags.cpp options.cpp)
+target_link_libraries(trainer_options PUBLIC yoke PRIVATE fmt::fmt Boost::program_options)
+
+# All that needs no LibTorch, which is slow to compile and cannot run under sanitizers.
+add_library(trainer_core STATIC
+  settings.cpp
+  data/arrays.cpp data/cifar.cpp data/dataset.cpp data/decode.cpp data/idx.cpp data/image_files.cpp data/jpeg.cpp
+  data/listing.cpp data/resample.cpp data/thread_pool.cpp
+  models/graph.cpp models/model.cpp
+  run/bad_files.cpp run/console.cpp run/csv.cpp run/metrics.cpp run/run_files.cpp run/run_state.cpp
+  run/stop_policy.cpp run/summary.cpp)
+set_source_files_properties(data/resample.cpp PROPERTIES COMPILE_OPTIONS -O3)
+target_include_directories(trainer_core PUBLIC ${PROJECT_SOURCE_DIR}/runtime/torch/include)
+target_link_libraries(trainer_core
+  PUBLIC trainer_options PRIVATE fmt::fmt nlohmann_json::nlohmann_json PkgConfig::codecs ZLIB::ZLIB Threads::Threads)
+
+add_library(trainer_models OBJECT
+  models/darts.cpp
+  models/googlenet.cpp
+  models/mlp.cpp
+  models/mobilenetv2.cpp
+  models/resnet.cpp
+  models/resnet20.cpp
+  models/sepcnn.cpp)
+
+if(NOT YOKE_TRAINER)
+  return()
+endif()
+
+add_library(trainer_module MODULE
+  entry.cpp inference.cpp session.cpp training.cpp
+  engine/batch_norm.cpp engine/evaluation.cpp engine/feeder.cpp engine/learner.cpp engine/network.cpp engine/weights.cpp)
+set_target_properties(trainer_module PROPERTIES
+  PREFIX "" OUTPUT_NAME trainer LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/yoke)
+target_precompile_headers(trainer_module PRIVATE <ATen/core/Tensor.h> <ATen/TensorOperators.h> <fmt/format.h>)
+target_link_libraries(trainer_module PRIVATE trainer_core trainer_models yoke_torch)
+target_link_options(trainer_module PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
+
+add_executable(trainer main.cpp)
+target_link_libraries(trainer PRIVATE trainer_options ${CMAKE_DL_LIBS})
+add_dependencies(trainer trainer_module)

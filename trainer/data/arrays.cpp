@@ -1,0 +1,61 @@
+#include "trainer/data/arrays.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "yoke/scaling.hpp"
+
+namespace yoke::trainer {
+
+std::vector<std::filesystem::path> visible_files(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> files;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
+    std::error_code ignored;
+    if (!entry.path().filename().string().starts_with('.') && entry.is_regular_file(ignored))
+      files.push_back(entry.path());
+  }
+  if (error) throw std::invalid_argument(fmt::format("cannot read {}: {}", folder.string(), error.message()));
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+Arrays synthetic(const std::string& specification) {
+  std::array<std::int64_t, 5> numbers{0, 0, 0, 0, 4096};
+  constexpr std::array<std::int64_t, 5> most{4, 2048, 2048, 100'000, 100'000'000};
+  const char* at = specification.c_str();
+  bool valid = true;
+  for (std::size_t i = 0; valid && i < numbers.size() && (i < 4 || *at != '\0'); ++i) {
+    if (i > 0) valid = std::tolower(*at) == (i < 3 ? 'x' : ':') && *++at != '\0';
+    at = std::from_chars(at, specification.c_str() + specification.size(), numbers[i] = 0).ptr;
+    valid = valid && numbers[i] >= (i == 3 ? 2 : 1) && numbers[i] <= most[i];
+  }
+  if (!valid || *at != '\0') {
+    throw std::invalid_argument(
+        fmt::format("--data synthetic:{} is not synthetic:CxHxW:CLASSES[:SAMPLES], with up to 4 channels, "
+                    "sides up to 2048 and at least 2 classes",
+                    specification));
+  }
+  Arrays arrays{"synthetic",
+                {numbers[0], numbers[1], numbers[2]},
+                numbers[4],
+                std::min<std::int64_t>((numbers[4] + 7) / 8, 10'000)};
+  constexpr std::int64_t most_bytes = 256 << 20;
+  arrays.stored = std::min(arrays.train + arrays.test, most_bytes / arrays.shape.size());
+  for (std::int64_t i = 0; i < numbers[3]; ++i) arrays.classes.push_back(std::to_string(i));
+  arrays.read = [shape = arrays.shape, stored = arrays.stored, classes = numbers[3]](
+                    std::uint8_t* pixels, std::int32_t* labels, const auto&) {
+    for (std::int64_t i = 0; i < stored; ++i) {
+      labels[i] = static_cast<std::int32_t>(i % classes);
+      Random picture({0, static_cast<std::uint64_t>(labels[i])});
+      Random noise({1, static_cast<std::uint64_t>(i)});
+      for (std::int64_t n = 0; n < shape.size(); ++n) *pixels++ = (picture.next() & 63) + (noise.next() & 255) * 3 / 4;
+    }
+  };
+  return arrays;
+}
+
+}  // namespace yoke::trainer

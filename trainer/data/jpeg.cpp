@@ -1,0 +1,119 @@
+#include <libexif/exif-data.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <memory>
+#include <stdexcept>
+
+#include "trainer/data/image.hpp"
+
+// It needs <cstdio> first, and jerror.h after.
+// clang-format off
+#include <jpeglib.h>
+#include <jerror.h>
+// clang-format on
+
+namespace yoke::trainer {
+namespace {
+
+/// libjpeg has unwind tables wherever C++ does, and keeps its memory in pools that Decoder frees.
+[[noreturn]] void throw_message(j_common_ptr jpeg) {
+  std::array<char, JMSG_LENGTH_MAX> message{};
+  jpeg->err->format_message(jpeg, message.data());
+  throw std::runtime_error(message.data());
+}
+
+/// Cameras cause harmless warnings. These mean that part of the picture is missing.
+void judge_warning(j_common_ptr jpeg, int level) {
+  const int code = jpeg->err->msg_code;
+  if (level < 0 &&
+      (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC))
+    throw_message(jpeg);
+}
+
+struct Decoder {
+  Decoder() {
+    jpeg.err = jpeg_std_error(&errors);
+    errors.error_exit = throw_message;
+    errors.emit_message = judge_warning;
+    jpeg_create_decompress(&jpeg);
+  }
+  ~Decoder() { jpeg_destroy_decompress(&jpeg); }
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
+
+  jpeg_error_mgr errors{};
+  jpeg_decompress_struct jpeg{};
+};
+
+/// EXIF's number, from 1 for upright to 8.
+int orientation_of(const jpeg_decompress_struct& jpeg) {
+  for (const auto* marker = jpeg.marker_list; marker != nullptr; marker = marker->next) {
+    const std::unique_ptr<ExifData, decltype(&exif_data_unref)> exif(
+        exif_data_new_from_data(marker->data, marker->data_length), exif_data_unref);
+    const auto* entry = exif ? exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
+    if (entry != nullptr && entry->size >= 2) return exif_get_short(entry->data, exif_data_get_byte_order(exif.get()));
+  }
+  return 1;
+}
+
+Image upright(Image image, int orientation) {
+  if (orientation < 2 || orientation > 8) return image;
+  const bool transposed = orientation >= 5;
+  const bool from_right = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
+  const bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+  Image turned{transposed ? image.height : image.width, transposed ? image.width : image.height,
+               std::vector<std::uint8_t>(image.rgb.size())};
+  auto* out = turned.rgb.data();
+  for (int y = 0; y < turned.height; ++y) {
+    for (int x = 0; x < turned.width; ++x) {
+      std::size_t column = transposed ? y : x;
+      std::size_t row = transposed ? x : y;
+      if (from_right) column = image.width - 1 - column;
+      if (from_bottom) row = image.height - 1 - row;
+      out = std::copy_n(&image.rgb[3 * (row * image.width + column)], 3, out);
+    }
+  }
+  return turned;
+}
+
+/// As Adobe's programs and Pillow write it, 255 is no ink.
+void cmyk_to_rgb(std::vector<std::uint8_t>& pixels) {
+  for (std::size_t i = 0; i < pixels.size() / 4; ++i) {
+    const int black = pixels[4 * i + 3];
+    for (std::size_t c = 0; c < 3; ++c) pixels[3 * i + c] = (pixels[4 * i + c] * black + 127) / 255;
+  }
+  pixels.resize(pixels.size() / 4 * 3);
+}
+
+}  // namespace
+
+Image decode_jpeg(std::string_view file, int least_side) {
+  Decoder decoder;
+  auto& jpeg = decoder.jpeg;
+  jpeg_mem_src(&jpeg, reinterpret_cast<const unsigned char*>(file.data()), file.size());
+  jpeg_save_markers(&jpeg, JPEG_APP0 + 1, 0xffff);
+  jpeg_read_header(&jpeg, TRUE);
+  check_pixel_count(jpeg.image_width, jpeg.image_height);
+  const int orientation = orientation_of(jpeg);
+  const bool cmyk = jpeg.jpeg_color_space == JCS_CMYK || jpeg.jpeg_color_space == JCS_YCCK;
+  jpeg.out_color_space = cmyk ? JCS_CMYK : JCS_RGB;
+  // Only halves have vector code.
+  const auto side = static_cast<int>(std::min(jpeg.image_width, jpeg.image_height));
+  jpeg.scale_num = jpeg.scale_denom = 1;
+  while (jpeg.scale_denom < 8 && side / static_cast<int>(2 * jpeg.scale_denom) >= least_side) jpeg.scale_denom *= 2;
+  jpeg_start_decompress(&jpeg);
+
+  const std::size_t stride = std::size_t{jpeg.output_width} * jpeg.output_components;
+  Image image{static_cast<int>(jpeg.output_width), static_cast<int>(jpeg.output_height),
+              std::vector<std::uint8_t>(stride * jpeg.output_height)};
+  while (jpeg.output_scanline < jpeg.output_height) {
+    JSAMPROW row = &image.rgb[stride * jpeg.output_scanline];
+    jpeg_read_scanlines(&jpeg, &row, 1);
+  }
+  if (cmyk) cmyk_to_rgb(image.rgb);
+  return upright(std::move(image), orientation);
+}
+
+}  // namespace yoke::trainer

@@ -1,0 +1,15 @@
+#include "trainer/models/model.hpp"
+
+namespace yoke::trainer {
+namespace {
+
+void build(Graph& g, std::int64_t classes) {
+  auto x = g.relu(g.linear("fc1", g.input(), 256));
+  x = g.relu(g.linear("fc2", x, 128));
+  g.output(g.linear("fc3", x, classes));
+}
+
+const Registration mlp("mlp", {{.batch_per_gpu = 64, .rate_batch = 64, .sgd_rate = 0.02}, build});
+
+}  // namespace
+}  // namespace yoke::trainer

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trainer/flags.hpp"
+#include "trainer/models/recipe.hpp"
+#include "yoke/scaling.hpp"
+#include "yoke/world.hpp"
+
+namespace yoke::trainer {
+
+enum class Precision { automatic, fp32, bf16, fp16 };
+enum class OptimizerKind { sgd, adam, adamw };
+
+/// The flags as values. What is empty is left to the model's recipe.
+struct Options {
+  Flags flags;
+
+  std::string data, model, init;
+  std::optional<std::int64_t> image_size;
+  std::optional<double> val_fraction;
+  std::optional<Augmentation> augment;
+
+  bool auto_batch = false;
+  std::optional<std::int64_t> batch_per_gpu, global_batch, micro_batch;
+  std::optional<double> lr, warmup_epochs;
+  std::optional<std::int64_t> lr_batch;
+  std::optional<Scaling> lr_scaling;
+  Schedule::Decay schedule = Schedule::Decay::cosine;
+
+  OptimizerKind optimizer = OptimizerKind::sgd;
+  std::optional<double> momentum, weight_decay, label_smoothing;
+  std::optional<bool> nesterov;
+  std::optional<std::int64_t> epochs, steps;
+  std::int64_t seed = 0;
+
+  WorldOptions world;
+  Precision precision = Precision::automatic;
+  bool sync_bn = false, compress = false;
+  std::int64_t memory_limit = 0;
+  std::optional<std::int64_t> cache_bytes;
+
+  std::string out;
+  std::int64_t checkpoint_steps = 0;
+  std::chrono::duration<double> checkpoint_period = std::chrono::minutes(10);
+  bool requeue = false, evaluate = false, dry_run = false;
+  std::string predict;
+};
+
+/// Throws std::invalid_argument, naming the flag and what it takes.
+Options interpret(const Flags& flags);
+
+std::string name_of(Precision precision);
+std::string name_of(OptimizerKind optimizer);
+std::string name_of(Scaling scaling);
+std::string name_of(Schedule::Decay decay);
+
+}  // namespace yoke::trainer
