@@ -45,6 +45,8 @@ constexpr auto known = std::to_array<Flag>({
     {"momentum", "X", applied, "for Adam, its first beta (default 0.9)"},
     {"nesterov", "", applied, "Nesterov's momentum for SGD"},
     {"weight-decay", "X", applied, "not applied to biases and batch norm"},
+    {"clip", "X", applied,
+     "the largest gradient norm, or 0 for any (default: 1 if the rate is scaled more than 8 times)"},
     {"label-smoothing", "X", applied, "the weight that is spread over all classes"},
     {"epochs", "N", applied, "the length of the run and its schedule"},
     {"steps", "N", unrelated, "stop, validate and save after N steps in all; the schedule stays as it is"},
@@ -104,7 +106,10 @@ Flags from_command_line(const std::vector<std::string>& arguments) {
   std::vector<std::string> rest;
   for (const auto& word : arguments) {
     const auto* flag = word.starts_with("--") ? find_flag(word.substr(2, word.find('=') - 2)) : nullptr;
-    if (flag == nullptr || (!flag->value.empty() && !word.ends_with('='))) {
+    const auto* before = !rest.empty() && rest.back().starts_with("--") ? find_flag(rest.back().substr(2)) : nullptr;
+    if (before != nullptr && word.starts_with("--"))
+      throw std::invalid_argument(fmt::format("--{} needs a value", before->name));
+    if (flag == nullptr || (!flag->value.empty() && word.find('=') + 1 != word.size())) {
       rest.push_back(word);
     } else {
       flags[flag->name] = word.find('=') == std::string::npos ? "true" : word.substr(word.find('=') + 1);
@@ -115,8 +120,6 @@ Flags from_command_line(const std::vector<std::string>& arguments) {
     for (const auto& option : po::command_line_parser(rest).options(options).style(style).run().options) {
       if (option.position_key >= 0)
         throw std::invalid_argument(fmt::format("unexpected '{}'; see trainer --help", option.value[0]));
-      if (option.value[0].starts_with("--"))
-        throw std::invalid_argument(fmt::format("--{} needs a value", option.string_key));
       flags[option.string_key] = option.value[0];
     }
   } catch (const po::unknown_option& error) {

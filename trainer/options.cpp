@@ -176,6 +176,7 @@ Options interpret(const Flags& flags) {
   options.momentum = read.fraction("momentum");
   options.nesterov = read.choice("nesterov", truths);
   options.weight_decay = read.number("weight-decay", 0.0, 100.0, "a number from 0 to 100");
+  options.clip = read.number("clip", 0.0, 1e30, "a number from 0 up");
   options.label_smoothing = read.fraction("label-smoothing");
   options.epochs = read.whole("epochs", 1, 1'000'000);
   options.steps = read.whole("steps", 1, 2'000'000'000);

@@ -34,7 +34,7 @@ struct Options {
   Schedule::Decay schedule = Schedule::Decay::cosine;
 
   OptimizerKind optimizer = OptimizerKind::sgd;
-  std::optional<double> momentum, weight_decay, label_smoothing;
+  std::optional<double> momentum, weight_decay, clip, label_smoothing;
   std::optional<bool> nesterov;
   std::optional<std::int64_t> epochs, steps;
   std::int64_t seed = 0;

@@ -172,6 +172,7 @@ std::string Session::size_batch_and_rate(const Recipe& recipe, const std::option
   if (past && !past->flags.new_rate) {
     const auto& old = past->state.settings;
     std::tie(settings.lr, settings.lr_batch, settings.lr_scaling) = std::tie(old.lr, old.lr_batch, old.lr_scaling);
+    if (!options.clip) settings.max_gradient_norm = old.max_gradient_norm;
     settings.schedule = {old.schedule.start, old.schedule.peak, old.schedule.warmup_samples,
                          settings.schedule.total_samples, settings.schedule.decay};
   }
@@ -222,10 +223,7 @@ void Session::save_checkpoint(bool wait) {
   world.host().all_gather(own.data_ptr(), file.tensors["rank_statistics"].data_ptr(), own.nbytes(), nullptr);
   for (const auto& [name, tensor] : learner->optimizer().state()) file.tensors["optimizer." + name] = tensor;
   for (const auto& [name, tensor] : network->state(state.step)) file.tensors["model." + name] = tensor;
-  with_common_statistics([&] {
-    files.save(
-        state, [&] { return encode_safetensors(file); }, wait);
-  });
+  with_common_statistics([&] { files.save(state, [&] { return encode_safetensors(file); }, wait); });
 }
 
 void Session::publish(const std::string& status) {

@@ -59,7 +59,7 @@ Settings basic_settings(const Options& options, const Recipe& recipe) {
   }
   settings.weight_decay = options.weight_decay.value_or(
       options.optimizer == OptimizerKind::adamw ? adamw_weight_decay : recipe.weight_decay);
-  settings.max_gradient_norm = recipe.max_gradient_norm;
+
   settings.label_smoothing = options.label_smoothing.value_or(recipe.label_smoothing);
   settings.sync_bn = options.sync_bn;
   settings.compress = options.compress;
@@ -129,6 +129,9 @@ void choose_rate(Settings& settings, const Options& options, const Recipe& recip
   schedule.warmup_samples = std::llround(warmup * static_cast<double>(samples));
   schedule.total_samples = settings.epochs * samples;
   schedule.decay = options.schedule;
+  // Far above the rate that was tuned, one steep batch can undo the run.
+  const bool steep = factor > 8 && recipe.max_gradient_norm == 0;
+  settings.max_gradient_norm = options.clip.value_or(steep ? 1 : recipe.max_gradient_norm);
 }
 
 }  // namespace yoke::trainer

@@ -49,7 +49,7 @@ BatchChoice choose_global_batch(const Options& options, const Recipe& recipe, in
 std::int64_t choose_micro_batch(const Options& options, std::int64_t share, std::optional<std::int64_t> wanted,
                                 const Rehearsal& rehearse);
 
-/// Sets the rate and its schedule, once the global batch is known.
+/// Sets the rate, its schedule and the clipping, once the global batch is known.
 void choose_rate(Settings& settings, const Options& options, const Recipe& recipe, std::int64_t samples);
 
 }  // namespace yoke::trainer

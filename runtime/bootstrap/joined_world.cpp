@@ -37,7 +37,7 @@ std::unique_ptr<UcxTransport> open_ucx(UcxTransport::Kind kind, std::string& add
 }
 
 /// Drops the transport unless every rank has one.
-void set_peers(std::unique_ptr<UcxTransport>& transport, const Meeting& meeting, std::string Introduction::*address) {
+void set_peers(std::unique_ptr<UcxTransport>& transport, const Meeting& meeting, std::string Introduction::* address) {
   Words addresses;
   for (const auto& rank : meeting.ranks) addresses.push_back(rank.*address);
   if (std::count(addresses.begin(), addresses.end(), "") > 0) transport.reset();
@@ -147,7 +147,7 @@ bool JoinedWorld::ucx_connects() {
 
 void JoinedWorld::connect() {
   const auto& ranks = meeting_.ranks;
-  const auto first_with = [&](std::string Introduction::*field) {
+  const auto first_with = [&](std::string Introduction::* field) {
     return static_cast<int>(std::find_if(ranks.begin(), ranks.end(), [&](auto& r) { return !(r.*field).empty(); }) -
                             ranks.begin());
   };

@@ -52,7 +52,7 @@ SharedMemory World::share(std::size_t bytes) {
     throw std::system_error(errno, std::generic_category(), "cannot make shared memory");
   }
   const auto identity = [](const Descriptor& descriptor) {
-    struct stat status {};
+    struct stat status{};
     fstat(descriptor.get(), &status);
     return fmt::format(" {}:{}", status.st_dev, status.st_ino);
   };

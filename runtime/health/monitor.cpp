@@ -96,7 +96,7 @@ void Monitor::judge(Neighbour& neighbour) {
   // Its farewell may still be on the way. If it was never heard, the link may be at fault, and the rank alive.
   if (neighbour.lost_at && neighbour.beats > 0 &&
       Clock::now() > *neighbour.lost_at + (first_to_speak ? 100ms : 1500ms)) {
-    end_job(neighbour.last, "has died");
+    end_job(neighbour.last, "has died or lost its connection");
   }
   if (neighbour.silence.exhausted(neighbour.beats) && neighbour.beats > 0) {
     if (!first_to_speak) linger(1500ms);

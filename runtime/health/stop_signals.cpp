@@ -23,11 +23,12 @@ void mask_user_signals(int how) {
 void defer_stop_signals() { mask_user_signals(SIG_BLOCK); }
 
 void catch_stop_signals() {
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_handler = [](int signal) { noted = signal; };
   action.sa_flags = SA_RESTART;
   for (const int signal : {SIGTERM, SIGINT, SIGUSR1, SIGUSR2, SIGHUP}) sigaction(signal, &action, nullptr);
   mask_user_signals(SIG_UNBLOCK);
+  (void)std::signal(SIGXFSZ, SIG_IGN);  // a file that is too large is an error to report, like a full disk
 }
 
 int last_stop_signal() { return noted; }

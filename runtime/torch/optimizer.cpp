@@ -79,10 +79,10 @@ void Optimizer::update(const Group& group, double rate, const std::optional<at::
   }
 }
 
-void Optimizer::step(double rate) {
+void Optimizer::step(double rate, double max_norm) {
   const at::NoGradGuard no_grad;
   std::vector<at::Tensor> gradients;
-  if (options_.scale_loss || options_.max_gradient_norm > 0) {
+  if (options_.scale_loss || max_norm > 0) {
     for (const auto& group : groups_) {
       for (auto& gradient : gradients_of(group.parameters)) gradients.push_back(std::move(gradient));
     }
@@ -95,9 +95,9 @@ void Optimizer::step(double rate) {
     at::_amp_foreach_non_finite_check_and_unscale_(gradients, *overflowed, scale.reciprocal());
     at::_amp_update_scale_(scale, state_["steps_at_scale"], *overflowed, 2.0, 0.5, steps_before_growth);
   }
-  if (options_.max_gradient_norm > 0) {
+  if (max_norm > 0) {
     const auto norm = at::stack(at::_foreach_norm(gradients)).norm();
-    at::_foreach_mul_(gradients, (norm.add(1e-6).reciprocal() * options_.max_gradient_norm).clamp_max(1));
+    at::_foreach_mul_(gradients, (norm.add(1e-6).reciprocal() * max_norm).clamp_max(1));
   }
   if (options_.kind != Kind::sgd) {
     state_["steps"].add_(1);

@@ -12,8 +12,11 @@ needs_cuda_12() {
     awk -F, '$1 + 0 > 0 && ($1 + 0 < 580 || $2 + 0 < 7.5) { old = 1 } END { exit !old }'
 }
 
+# Sets $python to an interpreter that imports it.
 install_private_torch() {
-  local home=$1 index=()
+  local home=$cache/torch-$torch_version index=()
+  python=$home/bin/python
+  [[ ! -e $home/complete ]] || return 0
   if needs_cuda_12; then index=(--index-url https://download.pytorch.org/whl/cu126); fi
   need python3-venv python3 -c 'import ensurepip'
   install_missing
@@ -24,20 +27,30 @@ install_private_torch() {
   touch "$home/complete"
 }
 
-# Sets $torch to a folder with LibTorch's include/ and lib/, and $python to an interpreter that imports it, if any.
+# Sets $torch to a folder with LibTorch's include/ and lib/.
 # shellcheck disable=SC2034 # read by the caller
 find_or_install_torch() {
-  python=python3
+  python=$(command -v python3 || true)
   if [[ -n ${YOKE_TORCH:-} ]]; then
     torch=$YOKE_TORCH
     [[ -e $torch/lib/libtorch_cpu.so ]] || die 2 "YOKE_TORCH=$torch holds no lib/libtorch_cpu.so"
   elif [[ -n ${CONDA_PREFIX:-} && -e $CONDA_PREFIX/lib/libtorch_cpu.so ]]; then
     torch=$CONDA_PREFIX
   elif ! torch=$(torch_of python3); then
-    local home=$cache/torch-$torch_version
-    [[ -e $home/complete ]] || install_private_torch "$home"
-    python=$home/bin/python
+    install_private_torch
     torch=$(torch_of "$python")
   fi
-  python=$(command -v "$python" || true)
+}
+
+# Sets $test_packages to a folder with what the system tests import. The user's own environment is not touched.
+install_test_packages() {
+  torch_of "$python" >/dev/null || install_private_torch
+  local minor install=("$python" -m pip install --quiet --disable-pip-version-check --upgrade)
+  minor=$("$python" -c 'from importlib.metadata import version; print(version("torch").split(".")[1])')
+  test_packages=$cache/test-packages-torch2.$minor-$("$python" -c 'import sys; print(sys.implementation.cache_tag)')
+  [[ ! -e $test_packages/complete ]] || return 0
+  say "about to install pytest, NumPy, Pillow, safetensors and torchvision in $test_packages"
+  "${install[@]}" --target "$test_packages" pytest numpy pillow safetensors
+  "${install[@]}" --target "$test_packages" --no-deps "torchvision==0.$((minor + 15)).*"
+  touch "$test_packages/complete"
 }

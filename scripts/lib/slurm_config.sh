@@ -80,7 +80,9 @@ SchedulerParameters=sched_interval=1,bf_interval=1,batch_sched_delay=0,sched_min
 GresTypes=gpu,shard,scratch
 PlugStackConfig=$dir/plugstack.conf
 MailProg=/bin/true
-KillWait=2
+KillWait=5
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
 ReturnToService=2
 EOF
   $pmix || echo "PluginDir=$(plugins_without_pmix)" >>"$dir/slurm.conf"
@@ -89,6 +91,7 @@ EOF
     node_lines "n$node" $((port + node)) "${gpus[node - 1]:-${gpus[-1]}}"
   done
   echo "PartitionName=main Nodes=ALL Default=YES State=UP" >>"$dir/slurm.conf"
+  echo "PartitionName=urgent Nodes=ALL PriorityTier=2 State=UP" >>"$dir/slurm.conf"
   # From 23.11 on, slurmd sets up cgroups unless it is told not to.
   if (($(slurmd -V | sed -E 's/[^0-9]*([0-9]+)\.([0-9]+).*/\1\2/') >= 2311)); then
     echo CgroupPlugin=disabled >"$dir/cgroup.conf"

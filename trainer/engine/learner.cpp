@@ -17,11 +17,7 @@ OptimizerOptions optimizer_options(const Settings& settings) {
   return {settings.optimizer == OptimizerKind::sgd    ? Kind::sgd
           : settings.optimizer == OptimizerKind::adam ? Kind::adam
                                                       : Kind::adamw,
-          settings.momentum,
-          settings.nesterov,
-          settings.weight_decay,
-          settings.precision == Precision::fp16,
-          settings.max_gradient_norm};
+          settings.momentum, settings.nesterov, settings.weight_decay, settings.precision == Precision::fp16};
 }
 
 }  // namespace
@@ -82,7 +78,7 @@ Learner::Outcome Learner::step(const Step& step) {
   }
   if (step.own_work != nullptr) step.own_work->stop();
   gradients_.finish();
-  optimizer_.step(step.rate);
+  optimizer_.step(step.rate, settings_.max_gradient_norm);
   gradients_.clear();
   return outcome;
 }

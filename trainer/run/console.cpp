@@ -76,7 +76,9 @@ void Console::show_arithmetic(const Settings& settings, int ranks, std::int64_t 
     rate += fmt::format(", warmed up from {:.4g} over {:.2g} epochs", schedule.start,
                         static_cast<double>(schedule.warmup_samples) / static_cast<double>(epoch_size));
   }
-  say(fmt::format("{}; {}, {}", rate, name_of(schedule.decay), name_of(settings.optimizer)));
+  const auto clipping =
+      settings.max_gradient_norm > 0 ? fmt::format(", gradients clipped to {:g}", settings.max_gradient_norm) : "";
+  say(fmt::format("{}; {}, {}{}", rate, name_of(schedule.decay), name_of(settings.optimizer), clipping));
 }
 
 std::string describe(const Score& score) {

@@ -62,7 +62,7 @@ class FolderLock::Lease {
  private:
   /// Returns false if the file system has no locks.
   bool lock() {
-    struct flock whole {};
+    struct flock whole{};
     whole.l_type = F_WRLCK;
     const auto end = std::chrono::steady_clock::now() + dying_time;
     while (fcntl(file_.get(), F_OFD_SETLK, &whole) != 0) {

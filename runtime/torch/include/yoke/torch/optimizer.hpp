@@ -16,7 +16,6 @@ struct OptimizerOptions {
   double weight_decay = 0;  ///< not applied to biases and batch-norm scales
   /// For float16: the loss is multiplied by a factor that adapts, and a step whose gradients overflow is skipped.
   bool scale_loss = false;
-  double max_gradient_norm = 0;  ///< 0 for no clipping
 };
 
 /// Updates all parameters with fused kernels. Nothing in a step waits for the device.
@@ -27,8 +26,8 @@ class Optimizer {
   /// What to call backward() on.
   [[nodiscard]] at::Tensor scaled(const at::Tensor& loss) const;
 
-  /// Every parameter must have a gradient.
-  void step(double rate);
+  /// Every parameter must have a gradient. Their joint norm is first clipped to `max_norm`, unless that is 0.
+  void step(double rate, double max_norm = 0);
 
   /// The live state, to be saved or copied into.
   [[nodiscard]] const NamedTensors& state() const { return state_; }

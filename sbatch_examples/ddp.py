@@ -1,0 +1,33 @@
+"""DistributedDataParallel as it is written for torchrun. Nothing here knows of yoke or Slurm."""
+
+import os
+
+import torch
+import torch.distributed as dist
+
+
+def main() -> None:
+    on_gpu = torch.cuda.is_available()
+    device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if on_gpu else torch.device("cpu")
+    if on_gpu:
+        torch.cuda.set_device(device)
+    dist.init_process_group("nccl" if on_gpu else "gloo", init_method="env://")
+    torch.manual_seed(dist.get_rank())
+    layer = torch.nn.Linear(8, 1).to(device)
+    model = torch.nn.parallel.DistributedDataParallel(layer)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for _ in range(20):
+        x = torch.randn(32, 8, device=device)
+        optimizer.zero_grad()
+        torch.nn.functional.mse_loss(model(x), x.sum(1, keepdim=True)).backward()
+        optimizer.step()
+
+    weights = [torch.empty_like(layer.weight) for _ in range(dist.get_world_size())]
+    dist.all_gather(weights, layer.weight.detach())
+    if dist.get_rank() == 0:
+        print(f"{sum(torch.equal(other, weights[0]) for other in weights)} ranks agree")
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

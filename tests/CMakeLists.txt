@@ -1,0 +1,61 @@
+# Unit tests are Catch2's. System tests drive the real programs from pytest, on a private Slurm.
+# Labels: slow (only in scripts/test --all) and gpu (skipped without one).
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+find_package(Catch2 REQUIRED)
+include(Catch)
+
+add_executable(unit_tests
+  unit/discover_test.cpp unit/fuzz_test.cpp unit/gpus_test.cpp unit/plan_test.cpp unit/request_test.cpp
+  unit/settings_test.cpp)
+if(Catch2_VERSION VERSION_LESS 3)
+  target_sources(unit_tests PRIVATE unit/main.cpp)
+  target_link_libraries(unit_tests PRIVATE Catch2::Catch2)
+else()
+  target_link_libraries(unit_tests PRIVATE Catch2::Catch2WithMain)
+endif()
+target_compile_options(unit_tests PRIVATE -O0)
+target_compile_definitions(unit_tests PRIVATE YOKE_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+target_link_libraries(unit_tests PRIVATE trainer_core trainer_models yoke_files yoke_slurm yoke_discovery ZLIB::ZLIB)
+catch_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
+
+add_executable(probe programs/probe.cpp)
+target_link_libraries(probe PRIVATE yoke yoke_topology nlohmann_json::nlohmann_json)
+
+function(add_system_test name files selection)
+  add_test(NAME ${name} COMMAND ${YOKE_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/system/${files} -m "${selection}")
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "YOKE_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${YOKE_PYTHON_PATH}" TIMEOUT 1200 ${ARGN})
+endfunction()
+
+if(YOKE_SANITIZE)
+  # Slurm cannot load a sanitized plugin, so these are the tests that start their ranks locally.
+  add_custom_target(sanitized DEPENDS unit_tests probe yrun yoke-stage)
+  add_system_test(test_runtime.py test_runtime.py sanitized)
+  return()
+endif()
+if(NOT YOKE_TRAINER)
+  return()
+endif()
+
+add_library(other_plugin MODULE programs/other_plugin.cpp)
+target_include_directories(other_plugin SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
+
+add_executable(plain_loop programs/plain_loop.cpp)
+target_compile_options(plain_loop PRIVATE -O0)
+target_link_libraries(plain_loop PRIVATE yoke_torch)
+
+if(TARGET nccl)
+  add_library(nccl_stand_in MODULE programs/nccl_stand_in.cpp ${PROJECT_SOURCE_DIR}/runtime/comm/reduce.cpp)
+  target_include_directories(nccl_stand_in PRIVATE ${PROJECT_SOURCE_DIR}/runtime/include)
+  target_link_libraries(nccl_stand_in PRIVATE nccl fmt::fmt Threads::Threads)
+endif()
+
+file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/system system/test_*.py)
+list(REMOVE_ITEM suites test_gpu.py test_slow.py)
+foreach(suite ${suites})
+  add_system_test(${suite} ${suite} "not gpu")
+endforeach()
+add_system_test(test_slow.py test_slow.py "not gpu" LABELS slow)
+add_system_test(test_gpu.py test_gpu.py gpu LABELS gpu SKIP_REGULAR_EXPRESSION "^s+ +.100%.")

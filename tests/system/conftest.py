@@ -1,0 +1,41 @@
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Cluster, Shell, clean_environment  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def shell():
+    """This machine, with no Slurm and no GPU."""
+    quiet = {"CUDA_VISIBLE_DEVICES": "", "UCX_NET_DEVICES": "lo", "SLURM_CONF": "/dev/null"}
+    local = Shell(clean_environment() | quiet)
+    yield local
+    local.stop_all()
+
+
+@pytest.fixture(scope="session")
+def running_clusters():
+    running = {}
+    yield running
+    for cluster in running.values():
+        cluster.close()
+
+
+@pytest.fixture
+def slurm(running_clusters):
+    """Gives the private Slurm that scripts/cluster starts for some options."""
+
+    def find(options=""):
+        if options not in running_clusters:
+            running_clusters[options] = Cluster(options)
+        return running_clusters[options]
+
+    yield find
+    for cluster in running_clusters.values():
+        cluster.stop_all()

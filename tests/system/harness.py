@@ -1,0 +1,184 @@
+"""Runs yoke's real programs, on this machine or on a private Slurm."""
+
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("YOKE_BUILD", ROOT / "build"))
+PROBE = BUILD / "tests/probe"
+FASHION = Path(os.environ.get("YOKE_TEST_DATA", "/usr/share/datasets/fashion-mnist"))
+TINY = "--model mlp --data synthetic:1x8x8:4:512"
+
+
+def clean_environment():
+    foreign = ("SLURM", "SRUN_", "SBATCH_", "PMIX_", "TRAINER_", "OMP_", "MASTER_", "YOKE_TOPOLOGY")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+    return environment | {"PATH": f"{BUILD / 'bin'}:{BUILD / 'tests'}:{Path(__file__).parent}:{os.environ['PATH']}"}
+
+
+def wait_until(condition, seconds=90):
+    end = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < end, "waited in vain"
+        time.sleep(0.02)
+    return result
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+class Process:
+    """A shell command that is running, or has run."""
+
+    def __init__(self, command, environment, text=None):
+        self.files = tempfile.TemporaryDirectory()
+        self.paths = [Path(self.files.name, name) for name in ("in", "out", "err")]
+        self.paths[0].write_text(text or "")
+        with self.paths[0].open() as stdin, self.paths[1].open("a") as stdout, self.paths[2].open("a") as stderr:
+            self.child = subprocess.Popen(
+                ["bash", "-c", command], env=environment, stdin=stdin, stdout=stdout, stderr=stderr
+            )
+
+    @property
+    def out(self):
+        return self.paths[1].read_text(errors="replace")
+
+    @property
+    def err(self):
+        return self.paths[2].read_text(errors="replace")
+
+    @property
+    def messages(self):
+        """What yoke's programs said on standard error, without warnings."""
+        lines = re.findall(r"^(?:yoke|yrun|trainer|probe): .*", self.err, re.MULTILINE)
+        return [line for line in lines if "warning" not in line]
+
+    def wait(self, status=0, seconds=180):
+        """With a status of None, any failure will do."""
+        try:
+            code = self.child.wait(seconds)
+        except subprocess.TimeoutExpired:
+            self.child.kill()
+            raise AssertionError(f"still running after {seconds} s\n{self.out}\n{self.err}") from None
+        assert code != 0 if status is None else code == status, f"status {code}\n{self.out[-3000:]}\n{self.err}"
+        return self
+
+    def says(self, *phrases):
+        """That there is exactly one message, and what it holds."""
+        assert len(self.messages) == 1, self.err
+        for phrase in phrases:
+            assert phrase in self.messages[0]
+        return self
+
+    def ranks(self):
+        """What `probe where` or `where` printed."""
+        found = [json.loads(line) for line in self.out.splitlines() if line.startswith("{")]
+        return sorted(found, key=lambda rank: rank["rank"])
+
+    def pids(self, count):
+        """Of the ranks of `probe loop`, once they have all started."""
+        pattern = re.compile(r"rank (\d+) is process (\d+)")
+        wait_until(lambda: len(pattern.findall(self.out)) == count)
+        return [int(pid) for _, pid in sorted(pattern.findall(self.out))]
+
+
+class Shell:
+    def __init__(self, environment):
+        self.environment = environment
+        self.started = []
+
+    def start(self, command, text=None, **variables):
+        self.started.append(Process(command, self.environment | variables, text))
+        return self.started[-1]
+
+    def run(self, command, status=0, text=None, **variables):
+        return self.start(command, text, **variables).wait(status)
+
+    def train(self, flags, ranks=1, out="run", status=0, **variables):
+        """With no Slurm. The summary is the result's `summary`."""
+        done = self.run(f"yrun --yoke-local -n{ranks} trainer --out {out} {flags}", status, **variables)
+        done.summary = summary(out) if Path(out, "summary.json").exists() else None
+        return done
+
+    def stop_all(self):
+        for process in self.started:
+            if process.child.poll() is None:
+                process.child.send_signal(signal.SIGKILL)
+                process.child.wait()
+        self.started.clear()
+
+
+class Cluster(Shell):
+    """A private Slurm, which lasts until it is closed."""
+
+    def __init__(self, options):
+        self.holder = subprocess.Popen(
+            [ROOT / "scripts/cluster", *shlex.split(options), "--", "sh", "-c", "env -0; exec cat >/dev/null"],
+            env=clean_environment(),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        text = b""
+        while b"SLURM_CONF=" not in text or not text.endswith(b"\0"):
+            chunk = self.holder.stdout.read1()
+            assert chunk, "the private Slurm did not start"
+            text += chunk
+        super().__init__(dict(entry.split("=", 1) for entry in text.decode().split("\0") if entry))
+
+    def batch(self, options, script, status=0):
+        """Runs a batch job to its end. (sbatch --wait would poll too slowly.)"""
+        Path("job.sh").write_text(f"#!/bin/bash\n{script}\n")
+        return self.submit(f"{options} job.sh", status)
+
+    def submit(self, arguments, status=0, **variables):
+        done = self.run(f"sbatch --parsable -o job.out -e job.err {arguments}", **variables)
+        job = done.out.strip()
+        wait_until(lambda: not self.run(f"squeue -h -j {job}").out, 180)
+        done.paths[1:] = [Path("job.out").resolve(), Path("job.err").resolve()]
+        assert f" ExitCode={status}:" in self.run(f"scontrol show job {job}").out, done.out + done.err
+        return done
+
+    def close(self):
+        self.holder.communicate()
+
+
+def summary(folder="run"):
+    return json.loads(Path(folder, "summary.json").read_text())
+
+
+def metrics(folder="run"):
+    path = Path(folder, "metrics.jsonl")
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def digest(result):
+    """Of a run's weights, which must be the same on all its ranks."""
+    (only,) = {rank["weights_digest"] for rank in result["ranks"]}
+    return only
+
+
+def column(ranks, name):
+    return [rank["env"].get(name) for rank in ranks]
+
+
+def trainer_pids():
+    """By rank, the processes of the trainer that was started in the working directory."""
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if (process / "comm").read_text() == "trainer\n" and (process / "cwd").resolve() == Path.cwd():
+                found[int(re.search(rb"(?:^|\0)RANK=(\d+)", (process / "environ").read_bytes())[1])] = int(process.name)
+        except (OSError, TypeError):
+            continue
+    return found

@@ -1,0 +1,119 @@
+"""The models, against torchvision's and against published weights."""
+
+import csv
+import io
+import os
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensors
+import torch
+import torchvision
+from harness import digest
+from PIL import Image
+from safetensors.torch import load_file, save_file
+
+PUBLISHED = "timm/resnet18.a1_in1k"
+
+
+def pictures(folder, classes, count, side):
+    noise = np.random.default_rng(0)
+    for label in range(classes):
+        Path(folder, f"c{label}").mkdir(parents=True)
+        for i in range(count):
+            coarse = noise.integers(0, 256, (2 + 12 * label, 2 + 12 * label, 3), np.uint8)
+            Image.fromarray(coarse).resize((side, side), Image.Resampling.NEAREST).save(f"{folder}/c{label}/{i}.png")
+
+
+def check_predictions(done, model, side):
+    """Both sides take the centre of images that need no scaling."""
+    prepare = torchvision.transforms.Compose(
+        [
+            torchvision.transforms.CenterCrop(side),
+            torchvision.transforms.ToTensor(),
+            torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+        ]
+    )
+    rows = list(csv.DictReader(io.StringIO(done.out)))
+    with torch.no_grad():
+        probabilities, labels = (
+            model.eval()(torch.stack([prepare(Image.open(row["file"])) for row in rows])).softmax(1).max(1)
+        )
+    assert [int(row["label"]) for row in rows] == labels.tolist()
+    assert [float(row["probability"]) for row in rows] == pytest.approx(probabilities.tolist(), abs=1e-4)
+    return probabilities
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnet50", "mobilenetv2", "googlenet"])
+def test_weights_load_into_torchvision_and_give_the_same_answers(shell, name):
+    pictures("data", 3, 4, 64)
+    flags = f"--model {name} --data data --image-size 56 --precision fp32 --val-fraction 0"
+    assert digest(shell.train(f"{flags} --batch-per-gpu 6 --lr 0.001 --steps 1", 2).summary)
+    options = {"init_weights": False} if name == "googlenet" else {}
+    model = torchvision.models.get_model(name.replace("v2", "_v2"), num_classes=3, **options)
+    model.load_state_dict(load_file("run/model.safetensors"), strict=True)
+
+    # A new model's blocks are switched off, and its statistics are not yet the data's, which would hide a wrong layer.
+    torch.manual_seed(0)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1
+            torch.nn.init.uniform_(layer.weight, 0.2, 0.6)
+            torch.nn.init.uniform_(layer.bias, 0.2, 0.5)
+    with torch.no_grad():
+        model.train()(torch.randn(16, 3, 7, 7).repeat_interleave(8, 2).repeat_interleave(8, 3))
+    save_file(model.state_dict(), "stirred.safetensors")
+    done = shell.run(
+        f"trainer --model {name} --init stirred.safetensors --image-size 56 --precision fp32 --predict data"
+    )
+    assert check_predictions(done, model, 56).std() > 1e-3
+
+
+@pytest.mark.parametrize(("name", "auxiliary"), [("googlenet", "aux2.fc1.weight"), ("darts", "aux.conv1.weight")])
+def test_auxiliary_heads_are_trained(shell, name, auxiliary):
+    shell.train(f"--model {name} --data synthetic:3x32x32:10:4 --weight-decay 0 --steps 1")
+    assert (
+        np.abs(
+            tensors.load("run/checkpoints/step-000000001/tensors.safetensors")[f"optimizer.momentum.{auxiliary}"]
+        ).max()
+        > 0
+    )
+    if name == "darts":
+        sizes = [
+            w.size for key, w in tensors.weights("run").items() if key.endswith(("weight", "bias")) and "aux" not in key
+        ]
+        assert sum(sizes) == 3349342  # the paper's 3.3 million
+
+
+def test_resnet20_has_the_papers_size(shell):
+    assert shell.train("--model resnet20 --data synthetic:3x32x32:10:4 --steps 1").summary["parameters"] == 269722
+
+
+@pytest.fixture(scope="session")
+def published():
+    path = Path(os.environ.get("YOKE_CACHE", Path.home() / ".cache/yoke"), PUBLISHED.replace("/", "-") + ".safetensors")
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
+        urllib.request.urlretrieve(f"{hub}/{PUBLISHED}/resolve/main/model.safetensors", path.with_suffix(".part"))
+        path.with_suffix(".part").rename(path)
+    return path
+
+
+def test_fine_tuning_from_published_weights(shell, published):
+    pictures("data", 2, 24, 128)
+    model = torchvision.models.resnet18()
+    model.load_state_dict(load_file(published))
+    start = f"--model resnet18 --init {published} --image-size 112 --precision fp32"
+    check_predictions(shell.run(f"trainer {start} --predict data/c1"), model, 112)
+
+    done = shell.train(
+        f"{start} --data data --val-fraction 0.25 --batch-per-gpu 6 --lr 0.003 --epochs 3 --augment flip", 2
+    )
+    assert "new head for 2 classes" in done.out and done.summary["eval"]["correct"] == 12
+    assert tensors.distance(tensors.load(published), tensors.weights("run"), lambda name: "conv" in name) < 0.05
+    shell.train(f"--model resnet50 --init {published} --data data", out="other", status=2).says(
+        "not for --model resnet50"
+    )

@@ -1,0 +1,175 @@
+"""Collectives, and what happens when a rank fails. NCCL here is a stand-in: see tests/programs/nccl_stand_in.cpp."""
+
+import os
+import re
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from harness import BUILD, is_alive, wait_until
+
+PROBES = "--gpus 3,2 --plugin-args programs=probe"
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("ranks", range(1, 10))
+def test_collectives(shell, ranks):
+    assert shell.run(f"yrun --yoke-local -n{ranks} probe collectives").out == f"{ranks} ranks agree over ucx and ucx\n"
+
+
+@pytest.mark.parametrize("options", ["-G5", "-G5 -n2"])
+def test_collectives_across_nodes_over_tcp(slurm, options):
+    assert "5 ranks agree" in slurm(PROBES).run(f"srun {options} probe collectives", UCX_TLS="tcp,self").out
+
+
+def test_a_rank_sends_under_twice_the_buffer_however_many_there_are(shell):
+    assert [float(shell.run(f"yrun --yoke-local -n{n} probe traffic").out) for n in (4, 16)] == [1.5, 1.875]
+
+
+def test_waiting_ranks_do_not_spin(shell):
+    running = shell.start("exec yrun --yoke-local -n5 probe stall")
+    pid = running.pids(5)[0]
+    time.sleep(1.5)
+
+    def cpu_seconds():
+        return sum(map(int, Path(f"/proc/{pid}/stat").read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK")
+
+    before = cpu_seconds()
+    time.sleep(1)
+    assert cpu_seconds() - before < 0.1
+
+
+@pytest.mark.parametrize(("options", "victim"), [("-G5", 0), ("-G5", 3), ("-G5 -n2", 4), ("--yoke-local -n2", 0)])
+def test_a_killed_rank_is_named_and_ends_the_step(slurm, options, victim):
+    running = slurm(PROBES).start(f"yrun {options} probe loop")
+    pids = running.pids(2 if "local" in options else 5)
+    time.sleep(1.2)
+    os.kill(pids[victim], signal.SIGKILL)
+    running.wait(None, seconds=10)
+    assert re.search(
+        rf"^probe: rank {victim} on \S+ \(GPU 0000.*\), in the loop after step [1-9]\d*, has died", running.err, re.M
+    )
+    assert re.match(rf"\w+: rank {victim} on ", running.messages[-1])
+    assert not any(map(is_alive, pids))
+
+
+@pytest.mark.parametrize("victim", [0, 3])
+def test_a_frozen_rank_is_named_and_ends_the_step(slurm, victim):
+    running = slurm(PROBES).start("srun -G5 probe loop --timeout=2")
+    pids = running.pids(5)
+    time.sleep(1)
+    os.kill(pids[victim], signal.SIGSTOP)
+    running.wait(None, seconds=7).says(f"rank {victim} on n", "frozen or cut off")
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize(
+    ("fault", "verdict"),
+    [("stall", "is stuck"), ("throw", "a made-up fault"), ("exit", "has died"), ("return", "has left")],
+)
+def test_the_rank_at_fault_is_named_and_not_those_that_wait(shell, fault, verdict):
+    running = shell.start(f"yrun --yoke-local -n4 probe {fault} --timeout={2 if fault == 'stall' else 60}")
+    running.pids(4)
+    running.wait(1, seconds=10).says("rank 1 on", "after step 3", verdict)
+
+
+@pytest.mark.sanitized
+def test_collectives_that_do_not_match_are_an_error(shell):
+    shell.run("yrun --yoke-local -n2 probe mismatch", 1).says("another size")
+
+
+@pytest.mark.sanitized
+def test_a_rank_that_is_slow_for_longer_than_the_timeout_is_not_a_hang(shell):
+    shell.run("yrun --yoke-local -n4 probe slow --timeout=2")
+
+
+def test_a_job_survives_being_suspended(slurm):
+    cluster = slurm(PROBES)
+    running = cluster.start("exec srun -G5 probe loop --timeout=2")
+    pids = running.pids(5)
+    for name in (signal.SIGSTOP, signal.SIGCONT, signal.SIGUSR1):
+        for pid in pids:
+            os.kill(pid, name)
+        time.sleep(4.5 if name == signal.SIGSTOP else 1)
+    assert not running.wait(75).messages
+
+
+@pytest.mark.parametrize("options", ["-G5", "--yoke-local -n5"])
+def test_a_rank_that_never_starts_is_named(slurm, options):
+    command = f"yrun {options} sh -c 'test $RANK = 3 && exec sleep 600; exec probe loop --timeout=2'"
+    done = slurm(PROBES).start(command, CUDA_VISIBLE_DEVICES="").wait(None, seconds=15)
+    assert re.search(r"probe: rank 3 on \S+ did not join", done.err)
+
+
+@pytest.mark.sanitized
+def test_a_job_runs_without_heartbeats(shell):
+    done = shell.run("yrun --yoke-local -n3 probe collectives", UCX_TLS="sm,self")
+    assert "3 ranks agree" in done.out and "no heartbeats" in done.err
+
+
+def test_ucx_that_cannot_start_is_one_message(shell):
+    shell.run("yrun --yoke-local -n3 probe collectives", 1, UCX_TLS="nothing").says("UCX_TLS")
+
+
+def test_a_partition_between_two_hosts(shell):
+    wrapper = f"{sys.executable} -IS {Path(__file__).parent}/two_hosts.py"
+    command = f"unshare -rn sh -c 'ip link set lo up && exec yrun --yoke-local -n2 {wrapper} probe loop --timeout=2'"
+    running = shell.start(command, UCX_TLS="tcp", UCX_NET_DEVICES="all")
+    running.pids(2)
+    time.sleep(1)
+    assert running.child.poll() is None
+    Path("cut").touch()
+    running.wait(1, seconds=7)
+    assert running.messages and all("frozen or cut off" in message for message in running.messages)
+
+
+@pytest.fixture
+def stand_in(slurm):
+    def run(options, mode, status=0, fault="", **variables):
+        library = BUILD / "tests/libnccl_stand_in.so"
+        command = f"yrun {options} env LD_PRELOAD={library} probe {mode} --cuda"
+        running = slurm(PROBES).start(command, STAND_IN_DIR=str(Path.cwd()), STAND_IN_FAULT=fault, **variables)
+        running.wait(status, seconds=60)
+        running.log = Path("log").read_text() if Path("log").exists() else ""
+        assert "BROKEN" not in running.log
+        return running
+
+    return run
+
+
+def test_the_real_nccl_id_reaches_every_rank(stand_in):
+    done = stand_in("-w n1 --gres=gpu:3", "collectives")
+    assert "3 ranks agree over nccl and ucx" in done.out
+    joined = re.findall(r"init rank=(\d) size=3 device=(\d) id=(\d+)", done.log)
+    assert sorted(joined) == [(rank, rank, joined[0][2]) for rank in "012"]
+    assert done.log.count("destroy") == 3
+
+
+def test_ranks_that_share_a_gpu_or_hold_slices_go_through_the_host(stand_in):
+    assert "4 ranks agree over ucx" in stand_in("-N1 --gres=gpu:2 --yoke-ranks-per-gpu=2", "collectives").out
+    assert "2 ranks agree over ucx" in stand_in("--yoke-local", "collectives", CUDA_VISIBLE_DEVICES="MIG-a,MIG-b").out
+    assert not Path("log").exists()
+
+
+def test_nccl_carries_a_job_whose_ucx_cannot_start(stand_in):
+    assert "2 ranks agree over nccl and nccl" in stand_in("-N1 --gres=gpu:2", "collectives", UCX_TLS="nothing").out
+
+
+@pytest.mark.parametrize(
+    ("fault", "verdict"),
+    [
+        ("init-hangs", "could not connect the ranks in 2 s"),
+        ("collective-hangs abort-hangs", "did not finish in 2 s"),
+        ("async-error", "rank 1 on"),
+    ],
+)
+def test_nccl_has_deadlines(stand_in, fault, verdict):
+    done = stand_in("--yoke-local", "loop --timeout=2", 1, fault, CUDA_VISIBLE_DEVICES="0,1").says(verdict)
+    assert fault == "init-hangs" or done.log.count("abort") == 2
+
+
+def test_a_rank_that_stalls_is_named_while_the_others_wait_in_nccl(stand_in):
+    stand_in("--yoke-local", "stall --timeout=2", 1, CUDA_VISIBLE_DEVICES="0,1,2").says("rank 1 on", "is stuck")
+    wait_until(lambda: Path("log").read_text().count("abort") == 3)

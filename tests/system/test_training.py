@@ -1,0 +1,188 @@
+"""The trainer's results do not depend on the number of ranks."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensors
+from harness import TINY, digest, metrics, summary
+from safetensors.numpy import save_file
+from tensors import distance, weights
+
+EXACT = "--precision fp32 --schedule constant --warmup-epochs 0"
+
+
+def test_srun_alone_makes_one_world_on_two_nodes(slurm):
+    done = slurm().run("srun -N2 --gres=gpu:2 trainer --model mlp --epochs 1")
+    (folder,) = Path("runs").iterdir()
+    result = summary(folder)
+    assert [(rank["host"], rank["gpu"][6], rank["batch"]) for rank in result["ranks"]] == [
+        (host, gpu, 64) for host in ("n1", "n2") for gpu in "12"
+    ]
+    expected = {"format": 1, "status": "done", "world_size": 4, "device": "cpu", "backend": "ucx", "global_batch": 256}
+    expected |= {"peak_lr": 0.08, "steps": 235, "samples_seen": 60000, "resumed_from_step": 0, "skipped_files": []}
+    assert result.items() >= expected.items()
+    assert result["eval"]["total"] == 10000 and result["eval"]["correct"] > 8200
+    assert digest(result)
+    assert [line["step"] for line in metrics(folder)] == list(range(1, 236))
+    assert metrics(folder)[-1]["eval"]["correct"] == result["eval"]["correct"]
+    assert "0.02 x 256/64 = 0.08" in done.out and "\033" not in done.out
+
+
+def test_a_terminal_gets_a_progress_bar(slurm):
+    done = slurm().run(f"script -qec 'srun --gres=gpu:2 trainer {TINY} --epochs 1' /dev/null")
+    assert re.search(r"epoch 1/1 \[=* *\]", done.out) and "\033[A" in done.out
+
+
+def test_mlp_agrees_on_any_ranks_and_with_a_plain_loop(shell):
+    tensors.write_idx("data", 2000, 100)
+    flags = f"--model mlp --data data {EXACT} --global-batch 96 --lr 0.02"
+    shell.train(f"--model mlp --data data {EXACT} --lr 1e-30 --steps 1", out="start")
+    for ranks in (1, 2, 3):
+        shell.train(f"{flags} --steps 20", ranks, f"on{ranks}")
+    shell.train(f"{flags} --steps 20 --micro-batch 20", 2, "pieces")
+
+    pixels, labels = tensors.fashion(2000)
+    pixels = pixels.reshape(2000, -1) / 255
+    save_file({"x": ((pixels - pixels.mean()) / pixels.std()).astype(np.float32), "y": labels.astype(np.int64)}, "fed")
+    shell.run("plain_loop start/model.safetensors fed plain")
+    plain = tensors.load("plain")
+    assert distance(plain, weights("start")) > 1e-2
+    for folder in ("on1", "on2", "on3", "pieces"):
+        assert distance(plain, weights(folder)) < 1e-4
+        assert distance(weights("on1"), weights(folder)) < 1e-4
+
+
+def test_sepcnn_with_augmentation_agrees_on_any_ranks(shell):
+    tensors.write_idx("data", 300, 50)  # 20 steps cross three epochs, each with a short last batch
+    flags = f"--data data {EXACT} --global-batch 47 --lr 0.001 --steps 20"
+    results = [shell.train(f"{flags} --augment crop,flip,cutout", n, f"on{n}").summary for n in (1, 2, 3, 5)]
+    assert results[0]["parameters"] == 184234
+    assert {(result["samples_seen"], result["eval"]["total"]) for result in results} == {(2 * 300 + 6 * 47, 50)}
+    assert all(distance(weights("on1"), weights(f"on{n}")) < 1e-4 for n in (2, 3, 5))
+    shell.train(flags, 1, "plain")
+    assert distance(weights("on1"), weights("plain")) > 1e-3
+
+
+def test_sync_bn_agrees_with_one_rank_even_where_a_rank_has_no_sample(shell):
+    def one_step(flags, ranks, out):
+        shell.train(f"--model resnet20 --data synthetic:3x16x16:4:64 {EXACT} --steps 1 {flags}", ranks, out)
+        # After one step, momentum is the gradient.
+        return tensors.load(f"{out}/checkpoints/step-000000001/tensors.safetensors")
+
+    for batch, counts in ((23, (2, 3, 5)), (2, (3,))):
+        alone = one_step(f"--global-batch {batch}", 1, f"alone{batch}")
+        for ranks in counts:
+            spread = one_step(f"--global-batch {batch} --sync-bn", ranks, f"on{ranks}of{batch}")
+            assert distance(alone, spread, lambda name: name.startswith("optimizer.")) < 1e-4
+            assert distance(alone, spread, lambda name: "running_" in name) < 1e-4
+
+
+def test_a_short_last_batch_under_batch_norm(shell):
+    # resnet18 reduces these images to one pixel, so one sample gives batch norm one value.
+    result = shell.train(
+        "--model resnet18 --data synthetic:3x16x16:3:17 --batch-per-gpu 8 --epochs 1 --lr 0.001", 2
+    ).summary
+    assert (result["steps"], result["samples_seen"]) == (2, 17)
+    assert digest(result) and all(np.isfinite(tensor).all() for tensor in weights("run").values())
+
+
+def test_the_exported_model_scores_as_the_run_did(shell):
+    result = shell.train(
+        "--model resnet20 --data synthetic:1x8x8:4:803 --batch-per-gpu 16 --epochs 2 --precision fp32", 3
+    ).summary
+    assert result["eval"]["total"] == 101
+    scored = shell.train("--evaluate --precision fp32", 2).out
+    assert f"({result['eval']['correct']} of 101), loss {result['eval']['loss']:.4f}" in scored
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--optimizer adam",
+        "--optimizer adamw",
+        "--nesterov --compress bf16",
+        "--precision fp16",
+        "--precision bf16 --momentum 0 --lr 0.2",
+    ],
+)
+def test_each_optimizer_and_precision_learns(shell, flags):
+    tensors.write_idx("data", 3000, 300)
+    result = shell.train(f"--model mlp --data data --batch-per-gpu 32 --epochs 2 {flags}", 2).summary
+    assert result["eval"]["correct"] > 210 and digest(result)
+
+
+def test_fp16_skips_the_steps_that_overflow(shell):
+    shell.train(f"{TINY} --precision fp16 --batch-per-gpu 1 --lr 0.001 --steps 8")
+    state = tensors.load("run/checkpoints/step-000000008/tensors.safetensors")
+    assert state["optimizer.loss_scale"] < 65536 and all(np.isfinite(tensor).all() for tensor in state.values())
+
+
+def test_the_automatic_batch_fits_and_leaves_the_weights_alone(shell):
+    flags = f"--model resnet20 --data synthetic:3x32x32:4:2048 {EXACT} --steps 1 --gpu-memory-limit 60M"
+    done = shell.train(f"{flags} --batch-per-gpu auto", 2, "auto")
+    chosen = done.summary["ranks"][0]["batch"]
+    assert chosen <= 16 and f"{chosen} is the fastest" in done.out
+    assert digest(shell.train(f"{flags} --batch-per-gpu {chosen}", 2, "fixed").summary) == digest(done.summary)
+    assert distance(weights("auto"), weights("fixed")) == 0
+
+    (fits,) = re.findall(r"; (\d+) fits", shell.train(f"{flags} --batch-per-gpu 256", 2, "large", 2).says("256").err)
+    shell.train(f"{flags} --batch-per-gpu {fits}", 2, "advised")
+    result = shell.train(f"{flags} --global-batch 101", 2, "pieces").summary
+    assert result["micro_batch"] <= 26 and result["samples_seen"] == 101
+
+
+def test_ranks_that_share_a_gpu_train(slurm):
+    slurm().run(f"yrun --gres=gpu:2 --yoke-ranks-per-gpu=2 trainer {TINY} --epochs 1 --gpu-memory-limit 64M --out run")
+    assert [rank["gpu"][6] for rank in summary()["ranks"]] == list("1122") and digest(summary())
+
+
+def test_a_flag_beats_its_variable_and_then_the_config_file(shell):
+    Path("settings").write_text(
+        "model = mlp\nlr = 0.1\nepochs = 3\nseed = 4\nglobal-batch = 10\ndata = synthetic:1x4x4:2\n"
+    )
+    done = shell.run(
+        "yrun --yoke-local -n2 trainer --config settings --dry-run --epochs 5 --batch-per-gpu 64",
+        TRAINER_EPOCHS="4",
+        TRAINER_SEED="9",
+    )
+    expected = {"model": "mlp", "epochs": 5, "seed": 9, "global_batch": 128, "peak_lr": 0.2, "classes": ["0", "1"]}
+    assert json.loads(done.out).items() >= expected.items()
+    assert not Path("runs").exists()
+
+
+def test_a_loss_that_turns_nan_stops_the_run_with_advice(shell):
+    done = shell.train(f"{TINY} --lr 1e9", 2, status=1).says("NaN", "--lr")
+    assert done.summary["status"] == "failed" and not Path("run/model.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "phrases"),
+    [
+        ("--nope", ["unknown flag --nope"]),
+        ("--model vgg", ["'vgg'", "resnet18"]),
+        ("--data absent", ["absent"]),
+        ("--data data", ["train-images-idx3-ubyte.gz", "damaged"]),
+        ("--init data/train-labels-idx1-ubyte.gz", ["not a safetensors file"]),
+        ("--out /proc/run", ["/proc/run"]),
+    ],
+)
+def test_bad_input_is_one_message_for_all_ranks(slurm, flags, phrases):
+    tensors.write_idx("data", 100, 10, compress=True)
+    cut = Path("data/train-images-idx3-ubyte.gz")
+    cut.write_bytes(cut.read_bytes()[:-1000])
+    slurm().run(f"srun -N2 --gres=gpu:2 trainer {flags}", 2).says(*phrases)
+
+
+def test_granted_gpus_that_cuda_cannot_use_are_one_message(slurm):
+    # Where there are real GPUs, CUDA is shown none of them.
+    command = "yrun -N2 --gres=gpu:2 env CUDA_VISIBLE_DEVICES= trainer --device auto"
+    slurm().run(command, 1).says("GPU 0000:01:00.0", "--device cpu")
+
+
+def test_without_the_default_data_the_message_has_both_ways_out(shell):
+    hidden = "unshare -rm sh -c 'mount -t tmpfs none /usr/share/datasets && exec yrun --yoke-local -n2 trainer'"
+    done = shell.run(hidden, 2).says("apt-get install dataset-fashion-mnist")
+    shell.run(done.messages[0].rsplit(": ", 1)[1] + " --steps 1")

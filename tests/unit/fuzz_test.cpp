@@ -1,0 +1,165 @@
+// Seeded mutations of good inputs. A reader may accept or refuse each, and must not crash, hang or throw anything else.
+// Under the address preset, it must also stay within its memory. YOKE_FUZZ_ROUNDS makes the run longer.
+
+#include <zlib.h>
+
+#include <functional>
+
+#include "runtime/torch/files/safetensors_header.hpp"
+#include "slurm/gpus.hpp"
+#include "slurm/request.hpp"
+#include "tests/unit/catch.hpp"
+#include "tests/unit/scratch.hpp"
+#include "topology/text.hpp"
+#include "trainer/data/arrays.hpp"
+#include "trainer/options.hpp"
+
+using namespace yoke;
+using namespace std::string_literals;
+
+namespace {
+
+void mutate(std::string& text, Random& random) {
+  static const Words tokens{"\0"s,
+                            "\xff\xff\xff\xff",
+                            "\x7f\xff\xff\xff",
+                            "-1",
+                            "99999999999999999999",
+                            "[",
+                            "]",
+                            ",",
+                            "-",
+                            "=",
+                            "\"",
+                            "(x",
+                            "\n",
+                            "{",
+                            ":",
+                            " ",
+                            "1e999"};
+  const auto place = [&] {
+    return static_cast<std::size_t>(
+        random.below(random.below(2) == 0 ? std::ssize(text) + 1 : std::min<long>(std::ssize(text), 40) + 1));
+  };
+  const auto at = place();
+  const auto& token = tokens[random.below(std::ssize(tokens))];
+  switch (random.below(6)) {
+    case 0:
+      text.resize(at);
+      break;
+    case 1:
+      text.erase(at, random.below(8));
+      break;
+    case 2:
+      text.insert(at, token);
+      break;
+    case 3:
+      text.replace(at, token.size(), token);
+      break;
+    case 4:
+      text.insert(at, text.substr(place(), random.below(32)));
+      break;
+    default:
+      text.replace(at, 1, 1, static_cast<char>(random.below(2) == 0 ? random.below(256) : '0' + random.below(10)));
+  }
+}
+
+void fuzz(const std::string& good, const std::function<void(const std::string&)>& read) {
+  const char* wanted = std::getenv("YOKE_FUZZ_ROUNDS");
+  const int rounds = to_count(wanted == nullptr ? "" : wanted).value_or(1500);
+  REQUIRE_NOTHROW(read(good));
+  int refused = 0;
+  for (int round = 0; round < rounds; ++round) {
+    Random random({static_cast<std::uint64_t>(round)});
+    auto input = good;
+    for (auto changes = random.below(3); changes >= 0; --changes) mutate(input, random);
+    INFO("round " << round);
+    try {
+      read(input);
+    } catch (const std::invalid_argument&) {
+      ++refused;
+    }
+  }
+  // Both sides of the reader were reached.
+  CHECK(refused > 0);
+  CHECK(refused < rounds);
+}
+
+void read_all(const std::optional<trainer::Arrays>& arrays) {
+  if (!arrays) return;
+  REQUIRE(arrays->stored * arrays->shape.size() < 1 << 22);  // or a header's claim was believed
+  std::vector<std::uint8_t> pixels(arrays->stored * arrays->shape.size());
+  std::vector<std::int32_t> labels(arrays->stored);
+  arrays->read(pixels.data(), labels.data(), [] {});
+}
+
+std::string gzipped(const std::string& bytes, const Scratch& scratch) {
+  const auto path = scratch.path() / ".gz";
+  auto* file = gzopen(path.c_str(), "wb");
+  gzfwrite(bytes.data(), 1, bytes.size(), file);
+  gzclose(file);
+  return read_file(path).value_or("");
+}
+
+}  // namespace
+
+TEST_CASE("fuzz: IDX") {
+  const Scratch scratch;
+  const auto images = "\0\0\x08\x03\0\0\0\x03\0\0\0\x04\0\0\0\x04"s + std::string(48, 'x');
+  const auto labels = "\0\0\x08\x01\0\0\0\x03\0\x01\x02"s;
+  const auto read = [&](const std::string& image_file, const std::string& label_file) {
+    scratch.write("train-images", image_file);
+    scratch.write("train-labels", label_file);
+    read_all(trainer::find_idx(scratch.path()));
+  };
+  fuzz(images, [&](const auto& input) { read(input, labels); });
+  fuzz(labels, [&](const auto& input) { read(images, input); });
+  fuzz(images, [&](const auto& input) { read(gzipped(input, scratch), labels); });
+  fuzz(gzipped(images, scratch), [&](const auto& input) { read(input, labels); });
+}
+
+TEST_CASE("fuzz: CIFAR") {
+  const Scratch scratch;
+  fuzz(std::string(std::size_t{2} * 3073, '\x01'), [&](const auto& input) {
+    scratch.write("data_batch_1.bin", input);
+    scratch.write("batches.meta.txt", input.substr(0, 60));
+    read_all(trainer::find_cifar(scratch.path()));
+  });
+}
+
+TEST_CASE("fuzz: safetensors") {
+  const std::string data(24, 'x');
+  const auto file = files::format_safetensors({{{"a", "F32", {2, 3}, data}, {"b", "I64", {3}, data}}, {{"k", "v"}}});
+  const auto read = [](const std::string& input) {
+    for (const auto& tensor : files::parse_safetensors(input).tensors) {
+      REQUIRE(tensor.bytes.data() + tensor.bytes.size() <= input.data() + input.size());
+    }
+  };
+  fuzz(file, read);
+  // With the length kept right, so that the header itself is reached.
+  fuzz(file.substr(8, file.size() - 8 - 48), [&](const auto& header) {
+    const std::uint64_t length = header.size();
+    read(std::string(reinterpret_cast<const char*>(&length), 8) + header + data + data);
+  });
+}
+
+TEST_CASE("fuzz: the config file and synthetic data") {
+  fuzz("lr = 0.1\r\nmodel: mlp # x\ngpu-memory-limit = '2G'\naugment=crop,flip\ncheckpoint-every 10m\nsync-bn\n",
+       [](const auto& input) { trainer::interpret(trainer::parse_config(input, "f")); });
+  fuzz("3x8x8:10:64", [](const auto& input) { trainer::synthetic(input); });
+}
+
+TEST_CASE("fuzz: Slurm's command line and lists") {
+  const slurm::Site site{{"pmix"}, true, {{"n", 16, {{"a", 4}}, 2, 1000}}};
+  fuzz("-lN2 --gres=gpu:a:4,x:1 --mem-per-cpu 2G --exclusive -G a:2 --ntasks-per-gpu=2 -K prog -x",
+       [&](const auto& input) {
+         slurm::request(slurm::parse_srun(words(input), [](auto&) { return false; }), {}, site, {}, {});
+       });
+  fuzz("n[009-011,7],m5,r[1-2]c[0-1]", [](const auto& input) { slurm::expand_hosts(input); });
+  fuzz("2(x3),1", [](const auto& input) { slurm::expand_counts(input); });
+  fuzz("0-3,8", [](const auto& input) { topology::parse_indexes(input); });
+  fuzz(" Nodes=n[1-2] CPU_IDs=0-3 GRES=gpu:a:2(IDX:0,3)", [](const auto& input) { slurm::parse_job_nodes(input); });
+  const slurm::Inventory driver{{{"0000:01:00.0", "GPU-aa", true, {"MIG-cc"}}, {"0000:02:00.0", "GPU-bb", true, {}}},
+                                true};
+  fuzz("0,GPU-bb,MIG-cc", [&](const auto& input) { slurm::read_grant({{"CUDA_VISIBLE_DEVICES", input}}, driver); });
+}
