@@ -1,17 +1,13 @@
 """DistributedDataParallel as it is written for torchrun. Nothing here knows of yoke or Slurm."""
 
+import gc
 import os
 
 import torch
 import torch.distributed as dist
 
 
-def main() -> None:
-    on_gpu = torch.cuda.is_available()
-    device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if on_gpu else torch.device("cpu")
-    if on_gpu:
-        torch.cuda.set_device(device)
-    dist.init_process_group("nccl" if on_gpu else "gloo", init_method="env://")
+def train(device: torch.device) -> None:
     torch.manual_seed(dist.get_rank())
     layer = torch.nn.Linear(8, 1).to(device)
     model = torch.nn.parallel.DistributedDataParallel(layer)
@@ -26,6 +22,17 @@ def main() -> None:
     dist.all_gather(weights, layer.weight.detach())
     if dist.get_rank() == 0:
         print(f"{sum(torch.equal(other, weights[0]) for other in weights)} ranks agree")
+
+
+def main() -> None:
+    on_gpu = torch.cuda.is_available()
+    device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if on_gpu else torch.device("cpu")
+    if on_gpu:
+        torch.cuda.set_device(device)
+    dist.init_process_group("nccl" if on_gpu else "gloo", init_method="env://")
+    train(device)
+    gc.collect()  # the model must go before the group, or its threads outlive the interpreter
+    dist.barrier()
     dist.destroy_process_group()
 
 

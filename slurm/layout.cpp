@@ -51,16 +51,21 @@ std::vector<int> slots_for(std::size_t ranks, std::size_t gpus) {
 NodeLayout describe(const Tasks& tasks, bool step_has_gpus, const StageSettings& settings) {
   NodeLayout node;
   node.gpus = gpus_seen(tasks);
-  node.leader = tasks.front()->id;
+
   std::set<std::string> names;
   for (const auto& gpu : node.gpus) names.insert(gpu.name);
   node.isolated = names.size() < node.gpus.size();  // each task calls its own GPU "0"
   for (const auto* task : tasks) {
+    node.tasks.push_back(task->id);
     node.isolated |= task->grant.isolated;
     const bool sees_fewer = task->grant.gpus.size() < node.gpus.size();
     node.own_gpus |= sees_fewer && (settings.keep_gpus || !task->grant.narrowed);
   }
   node.own_gpus |= node.isolated;
+  if (step_has_gpus && node.gpus.empty()) {
+    throw std::invalid_argument(fmt::format(
+        "the step has no GPU on {}; leave that node out, or ask for GPUs with --gres=gpu:N", tasks.front()->node_name));
+  }
   std::size_t ranks = node.gpus.size() * settings.ranks_per_gpu;
   if (!step_has_gpus || tasks.front()->grant.shared) ranks = std::max(ranks, tasks.size());
   node.slots = slots_for(ranks, node.gpus.size());
@@ -119,7 +124,7 @@ void seat_in_order(Layout& layout) {
       "the step has {} tasks and GPUs for {}: ranks {} on {} would share {}. Leave out -n (--ntasks) to get a rank on "
       "each GPU, ask for more GPUs, or share them on purpose with yrun --yoke-ranks-per-gpu={}",
       task_count, layout.size, topology::format_indexes(ids), tasks[node].front()->node_name, counted(gpus, "GPU"),
-      (ids.size() + gpus - 1) / std::max<std::size_t>(gpus, 1)));
+      (ids.size() + gpus - 1) / gpus));
 }
 
 }  // namespace

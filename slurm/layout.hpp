@@ -26,7 +26,7 @@ struct NodeLayout {
   std::vector<Gpu> gpus;
   std::vector<int> slots;   ///< for each rank to be planned, in GPU order: the index of its GPU, or -1
   std::vector<Seat> seats;  ///< by local rank
-  int leader = 0;           ///< the task that starts the ranks in a fan-out
+  std::vector<int> tasks;   ///< in a fan-out, the first starts the ranks
   bool own_gpus = false;    ///< each rank keeps the GPUs that its task sees, instead of seeing all of `gpus`
   bool isolated = false;
 };

@@ -37,7 +37,6 @@ std::unique_ptr<pmix_value_t, ReleaseValue> get(const pmix_proc_t& proc, const s
 
 /// Lives until PMIx calls back, which may be after the caller has given up.
 struct Fence {
-  std::vector<pmix_proc_t> members;
   pmix_info_t collect{};
   std::promise<pmix_status_t> outcome;
 };
@@ -63,7 +62,7 @@ PmixClient::~PmixClient() {
   if (!fence_pending_) PMIx_Finalize(nullptr, 0);
 }
 
-std::vector<std::string> PmixClient::exchange(const std::string& key, const std::string& mine, std::vector<int> among,
+std::vector<std::string> PmixClient::exchange(const std::string& key, const std::string& mine,
                                               std::chrono::seconds limit) {
   pmix_value_t value{};
   value.type = PMIX_BYTE_OBJECT;
@@ -73,8 +72,7 @@ std::vector<std::string> PmixClient::exchange(const std::string& key, const std:
   check(PMIx_Commit(), "commit " + key);
 
   auto* fence = new Fence;
-  for (const int rank : among) fence->members.push_back(process(name_space_, rank));
-  if (among.empty()) fence->members.push_back(process(name_space_, PMIX_RANK_WILDCARD));
+
   // Slurm's fence does not wait for other nodes unless it collects data.
   const bool yes = true;
   PMIx_Info_load(&fence->collect, PMIX_COLLECT_DATA, &yes, PMIX_BOOL);
@@ -84,18 +82,14 @@ std::vector<std::string> PmixClient::exchange(const std::string& key, const std:
     owned->outcome.set_value(status == PMIX_OPERATION_SUCCEEDED ? PMIX_SUCCESS : status);
   };
   // PMIx's own time-out does not cover other nodes.
-  const auto started = PMIx_Fence_nb(fence->members.data(), fence->members.size(), &fence->collect, 1, finish, fence);
+  const auto started = PMIx_Fence_nb(nullptr, 0, &fence->collect, 1, finish, fence);
   if (started != PMIX_SUCCESS) finish(started, fence);
   fence_pending_ = outcome.wait_for(limit) != std::future_status::ready;
   if (fence_pending_) throw std::runtime_error(fmt::format("not every rank had started in {} s", limit.count()));
   check(outcome.get(), "gather the ranks, as one has ended");
 
-  if (among.empty()) {
-    among.resize(size_);
-    std::iota(among.begin(), among.end(), 0);
-  }
   std::vector<std::string> all;
-  for (const int rank : among) {
+  for (int rank = 0; rank < size_; ++rank) {
     const auto theirs = get(process(name_space_, rank), key);
     all.emplace_back(theirs->data.bo.bytes, theirs->data.bo.size - 1);
   }

@@ -19,10 +19,9 @@ class PmixClient {
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
 
-  /// Returns what each of the ranks `among` (all, if empty) gave. A key may be used once in a step.
+  /// Returns what each rank gave. A key may be used once in a step.
   /// Throws std::runtime_error if one has not joined in time.
-  std::vector<std::string> exchange(const std::string& key, const std::string& mine, std::vector<int> among,
-                                    std::chrono::seconds limit);
+  std::vector<std::string> exchange(const std::string& key, const std::string& mine, std::chrono::seconds limit);
 
   /// A key that begins with `stem` and that no earlier process with this rank has used.
   [[nodiscard]] std::string unused_key(const std::string& stem) const;

@@ -60,8 +60,9 @@ void add_task_variables(const RankDescription& rank, const Environment& environm
 /// Each worker listens on a port of its own, just above MASTER_PORT.
 std::string tf_config(const RankDescription& rank, int index) {
   Words workers(rank.layout.size);
+  std::map<std::string, int> last_ports;
   for (std::size_t node = 0; node < rank.layout.nodes.size(); ++node) {
-    int port = rank.rendezvous.port;
+    int& port = last_ports.emplace(rank.rendezvous.addresses.at(node), rank.rendezvous.port).first->second;
     for (const auto& seat : rank.layout.nodes[node].seats) {
       workers[seat.rank] = fmt::format(R"("{}:{}")", rank.rendezvous.addresses.at(node), ++port);
     }

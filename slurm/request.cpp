@@ -84,6 +84,11 @@ void ask_for_tasks(const Asked& user, const std::vector<NodeResources>& nodes, b
   }
 }
 
+std::vector<GpuCount> gpus_for_each_task(const Asked& user, const Request& request) {
+  const auto added = request.options.find("gpus-per-task");
+  return gpus_in_option(added == request.options.end() ? user.text("gpus-per-task") : added->second);
+}
+
 long megabytes(const std::string& size) {
   const auto digits = size.substr(0, size.find_first_not_of("0123456789"));
   const long value = to_count(digits).value_or(0);
@@ -117,7 +122,12 @@ void ask_for_cpus(const Asked& user, const Site& site, const std::vector<NodeRes
   if (!user.any({"exclusive"})) {
     const long fair = cpu_share(nodes, per_cpu, [](const NodeResources& node) { return total(node.gpus); });
     const long share = site_choice > 0 ? std::min<long>(site_choice, fair) : site.has_default_cpus_per_gpu ? 0 : fair;
-    if (share > 0) request.options["cpus-per-gpu"] = std::to_string(share);
+    // Beside a type of GPU for each task, --cpus-per-gpu makes 22.05 allocate more GPUs than were asked for.
+    const auto per_task = gpus_for_each_task(user, request);
+    const bool by_task = !per_task.empty() && !per_task.front().type.empty();
+    if (share > 0)
+      request.options[by_task ? "cpus-per-task" : "cpus-per-gpu"] =
+          std::to_string(by_task ? share * total(per_task) : share);
     return;
   }
   // The job has whole nodes, but its step gets one CPU a task, whatever --cpus-per-gpu says.
@@ -160,12 +170,16 @@ Request request(const SrunCommand& command, const Environment& environment, cons
     if (!user.any({"kill-on-bad-exit"})) options["kill-on-bad-exit"] = "1";
     if (site.in_step && !user.any({"overlap", "exclusive", "exact"})) options["overlap"] = "";
     // Leaves each task the step's whole share to plan with. srun refuses it beside the other four.
-    if (!user.any({"cpu-bind", "hint", "threads-per-core", "ntasks-per-core", "extra-node-info"})) {
+    if (site.binds_cpus && !user.any({"cpu-bind", "hint", "threads-per-core", "ntasks-per-core", "extra-node-info"})) {
       options["cpu-bind"] = "none";
     }
   }
   const bool narrows = user.gpus_per_task() || user.any({"ntasks-per-gpu"}) || options.contains("gpus-per-task");
   if (narrows && !settings.keep_gpus && site.can_unbind_gpus) options["gpu-bind"] = "none";
+  // Left to itself, 22.05 makes a binding that it cannot read from a count with a type.
+  const auto per_task = gpus_for_each_task(user, request);
+  if (!per_task.empty() && !settings.keep_gpus && !settings.bind_only)
+    options.emplace("gpu-bind", "per_task:" + std::to_string(total(per_task)));
   return request;
 }
 

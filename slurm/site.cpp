@@ -47,6 +47,11 @@ std::optional<std::chrono::seconds> duration(const std::string& text) {
   return std::chrono::seconds(((days * 24 + number(0)) * 60 + number(1)) * 60 + number(2));
 }
 
+Words ask_mpi_types(const std::string& srun, const Environment& environment) {
+  const auto answer = capture({srun, "--mpi=list"}, environment, patience);
+  return answer ? words(answer->out + answer->err) : Words{};
+}
+
 void add_partition(Site& site, const std::string& partition, const Environment& environment) {
   site.has_default_cpus_per_gpu |= field(partition, "JobDefaults").find("DefCpuPerGPU") != std::string::npos;
   const auto per_cpu = to_count(field(partition, "DefMemPerCPU"));
@@ -64,9 +69,13 @@ void add_partition(Site& site, const std::string& partition, const Environment& 
 
 }  // namespace
 
-Words ask_mpi_types(const std::string& srun, const Environment& environment) {
-  const auto answer = capture({srun, "--mpi=list"}, environment, patience);
-  return answer ? words(answer->out + answer->err) : Words{};
+std::string explain_no_pmix(const Environment& environment) {
+  const auto types = ask_mpi_types("srun", environment);
+  const bool site_lacks = !types.empty() && std::count(types.begin(), types.end(), "pmix") == 0;
+  return std::string("the ranks cannot find each other without PMIx. ") +
+         (site_lacks ? "This site's Slurm was built without it (see srun --mpi=list): use one node, through yrun, or "
+                       "ask the administrator for the mpi/pmix plugin"
+                     : "Add --mpi=pmix to srun, or use yrun");
 }
 
 std::vector<NodeResources> parse_job_nodes(const std::string& text) {
@@ -109,9 +118,12 @@ Site ask_site(const std::string& srun, const SrunCommand& command, const Environ
   if (asked(command, environment, "clusters")) return site;
 
   const auto config = scontrol({"show", "config"}, environment);
-  site.can_unbind_gpus = setting(config, "SLURM_VERSION") >= "23.11" ||
-                         (setting(config, "ConstrainDevices") == "yes" &&
-                          setting(config, "TaskPlugin").find("cgroup") != std::string::npos);
+  const auto task_plugins = setting(config, "TaskPlugin");
+  site.binds_cpus =
+      task_plugins.find("affinity") != std::string::npos || task_plugins.find("cgroup") != std::string::npos;
+  site.can_unbind_gpus =
+      setting(config, "SLURM_VERSION") >= "23.11" ||
+      (setting(config, "ConstrainDevices") == "yes" && task_plugins.find("cgroup") != std::string::npos);
   if (const auto job = asked(command, environment, "jobid")) {
     site.nodes = ask_job_nodes(*job, environment);
     return site;

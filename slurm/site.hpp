@@ -29,6 +29,7 @@ struct Site {
   bool can_unbind_gpus = true;
   /// The job's nodes in an allocation, else those of the partition.
   std::vector<NodeResources> nodes;
+  bool binds_cpus = true;
   bool in_step = false;  ///< a step of the job, such as a shell, may hold its resources already
   bool has_default_cpus_per_gpu = false;
   long default_megabytes_per_cpu = 0;
@@ -37,7 +38,9 @@ struct Site {
 /// Asks about the job or partition that the command would run in. `srun` is that program's path.
 Site ask_site(const std::string& srun, const SrunCommand& command, const Environment& environment);
 
-Words ask_mpi_types(const std::string& srun, const Environment& environment);
+/// Why ranks cannot join without PMIx, and what the user or the site can do.
+std::string explain_no_pmix(const Environment& environment);
+
 std::vector<NodeResources> ask_job_nodes(const std::string& job, const Environment& environment);
 
 struct JobStatus {

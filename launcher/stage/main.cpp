@@ -4,7 +4,7 @@
 //   lay out   every task works out the same ranks from that
 //   assign    and plans those of its node
 //   start     if each task is a rank, it binds itself and becomes the program. If not, the first task of each node
-//             starts that node's ranks under a PMIx server of its own, and the other tasks leave.
+//             starts that node's ranks under a PMIx server of its own, and the other tasks stand by.
 
 #include <fmt/core.h>
 
@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "launcher/stage/assign.hpp"
+#include "launcher/stage/followers.hpp"
 #include "launcher/stage/pmix_server.hpp"
 #include "slurm/request.hpp"
 #include "slurm/site.hpp"
@@ -25,6 +26,7 @@ struct Stage {
   slurm::StageSettings settings;
   Words program;
   Environment environment;
+  bool handed_over = false;  ///< by a program on libyoke
 };
 
 /// Gives each rank its whole environment, without the wire-up that was meant for the task.
@@ -97,7 +99,7 @@ int report(const std::exception& error) {
 int refuse_together(const std::exception& error, const slurm::Task& task, Exchange* exchange) {
   (void)std::signal(SIGTERM, SIG_IGN);
   const int status = task.id == 0 ? report(error) : 0;
-  if (exchange != nullptr) exchange->all_gather({}, {});
+  if (exchange != nullptr) exchange->all_gather({});
   return status;
 }
 
@@ -117,6 +119,9 @@ int run_in_step(const Stage& stage) {
   const bool has_pmix = stage.environment.contains("PMIX_NAMESPACE");
   const bool one_node = task.per_node.size() == 1;
   auto exchange = open_exchange(task, stage.environment);
+  if (!exchange && !one_node && stage.handed_over) {
+    return task.id == 0 ? report(std::invalid_argument(slurm::explain_no_pmix(stage.environment))) : 0;
+  }
   Survey survey;
   slurm::Layout layout;
   try {
@@ -137,11 +142,13 @@ int run_in_step(const Stage& stage) {
   if (!layout.fan_out) {
     auto ranks = assign(layout, task.node, task.local_id, survey, stage.settings, stage.environment);
     complete(ranks, stage, true);
+    if (exchange) exchange->hand_over();
     exchange.reset();
     become(ranks.front(), stage.program);
   }
-  if (task.id != layout.nodes[task.node].leader || layout.nodes[task.node].seats.empty()) return 0;
-  if (one_node || !has_pmix) exchange.reset();
+  const auto& neighbours = layout.nodes[task.node].tasks;
+  exchange = one_node || !has_pmix ? nullptr : lead_or_follow(std::move(exchange), task.id, neighbours);
+  if (task.id != neighbours.front()) return 0;
   const int status = fan_out(layout, task.node, survey, stage, one_node || has_pmix, exchange.get());
   constexpr int stopped_with_checkpoint = 75;
   if (exchange && !stage.settings.managed && status != 0 && status != 2 && status != stopped_with_checkpoint) {
@@ -170,6 +177,7 @@ int answer_plugin(const Stage& stage) {
           stage.program.front()));
     }
     const auto ranks = assign(layout, task.node, task.local_id, survey, stage.settings, stage.environment);
+    if (exchange) exchange->hand_over();
     write_all(STDOUT_FILENO, slurm::to_text(ranks.front().assignment));
     return 0;
   } catch (const std::invalid_argument& error) {
@@ -185,6 +193,7 @@ int run_handed_over(Stage stage) {
   const auto& environment = stage.environment;
   const auto where = slurm::whereabouts(environment);
   const auto command = shell_quoted(stage.program);
+  stage.handed_over = true;
   if (where == slurm::Where::task) {
     stage.settings = slurm::parse_settings(words(value_of(environment, slurm::settings_variable)));
     stage.settings.plan = stage.settings.optional = stage.settings.bind_only = false;

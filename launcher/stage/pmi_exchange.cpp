@@ -41,7 +41,7 @@ class PmiExchange : public Exchange {
     }
   }
 
-  Words all_gather(const std::string& mine, const std::vector<int>& /*among*/) override {
+  Words all_gather(const std::string& mine) override {
     ++round_;
     // Each piece begins with "+" if another follows.
     for (std::size_t piece = 0; piece * bytes_per_value <= mine.size(); ++piece) {

@@ -48,7 +48,7 @@ Words receive(const Descriptor& pipe) {
   return message;
 }
 
-/// Answers each request {tasks, data} with {"", data...}, or with {error}. A request {status} aborts the step.
+/// Answers each request {"gather", data} with {"", data...}, or with {error}. A request {status} aborts the step.
 void relay(const slurm::Task& task, const Descriptor& requests, const Descriptor& answers) {
   try {
     slurm::PmixClient client;
@@ -58,8 +58,7 @@ void relay(const slurm::Task& task, const Descriptor& requests, const Descriptor
     int round = 0;
     for (auto request = receive(requests); !request.empty(); request = receive(requests)) {
       if (request.size() == 1) return slurm::PmixClient::abort(to_count(request[0]).value_or(1));
-      auto all = client.exchange(fmt::format("yoke.stage.{}", round++), request[1], topology::parse_indexes(request[0]),
-                                 exchange_limit);
+      auto all = client.exchange(fmt::format("yoke.stage.{}", round++), request[1], exchange_limit);
       all.insert(all.begin(), "");
       send(answers, all);
     }
@@ -71,7 +70,7 @@ void relay(const slurm::Task& task, const Descriptor& requests, const Descriptor
 
 class PmixExchange : public Exchange {
  public:
-  explicit PmixExchange(const slurm::Task& task) : child_(fork()) {
+  explicit PmixExchange(const slurm::Task& task) : node_(task.node), child_(fork()) {
     if (child_ < 0) throw std::system_error(errno, std::generic_category(), "cannot start the PMIx relay");
     if (child_ == 0) {
       // Slurm signals every process of a task.
@@ -87,25 +86,46 @@ class PmixExchange : public Exchange {
     answers_.writer.reset();
   }
 
-  /// Waits for the child to finalize, after which the program may connect as the same task.
-  ~PmixExchange() override {
-    requests_.writer.reset();
-    waitpid(child_, nullptr, 0);
+  ~PmixExchange() override { disconnect(); }
+
+  /// The server drops a task from any fence that is open when it disconnects. So no program may start one until all of
+  /// this node's relays have gone.
+  void hand_over() override {
+    disconnect();
+    const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(10);
+    for (const pid_t relay : relays_here_) {
+      while (kill(relay, 0) == 0 && std::chrono::steady_clock::now() < end) usleep(500);
+    }
   }
 
-  Words all_gather(const std::string& mine, const std::vector<int>& among) override {
-    send(requests_.writer, {topology::format_indexes(among), mine});
+  Words all_gather(const std::string& mine) override {
+    send(requests_.writer, {"gather", fmt::format("{} {}\n", node_, child_) + mine});
     auto answer = receive(answers_.reader);
     if (answer.empty() || !answer[0].empty())
       throw std::runtime_error(answer.empty() ? "the PMIx relay died" : answer[0]);
-    return {answer.begin() + 1, answer.end()};
+    answer.erase(answer.begin());
+    relays_here_.clear();
+    for (auto& part : answer) {
+      const auto sender = words(part.substr(0, part.find('\n')));
+      if (to_count(sender.at(0)) == node_) relays_here_.push_back(std::stoi(sender.at(1)));
+      part.erase(0, part.find('\n') + 1);
+    }
+    return answer;
   }
 
   void abort(int status) override { send(requests_.writer, {std::to_string(status)}); }
 
  private:
+  void disconnect() {
+    if (!requests_.writer) return;
+    requests_.writer.reset();
+    waitpid(child_, nullptr, 0);
+  }
+
   Pipe requests_, answers_;
+  int node_;
   pid_t child_;
+  std::vector<pid_t> relays_here_;
 };
 
 }  // namespace

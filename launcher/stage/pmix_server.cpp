@@ -17,7 +17,7 @@ namespace {
 // PMIx has one server in a process, and its callbacks carry no context.
 struct Server {
   Exchange* relay = nullptr;
-  std::vector<int> leaders;
+
   std::size_t size = 0;
   std::atomic<bool> busy = false;
 } server;
@@ -60,8 +60,7 @@ std::string name_of(std::size_t node) { return fmt::format("node{}", node); }
 
 void relay_fence(const std::string& mine, pmix_modex_cbfunc_t done, void* context) noexcept {
   try {
-    auto* all =
-        new std::string(server.relay == nullptr ? mine : join(server.relay->all_gather(mine, server.leaders), ""));
+    auto* all = new std::string(server.relay == nullptr ? mine : join(server.relay->all_gather(mine), ""));
     server.busy = false;
     done(
         PMIX_SUCCESS, all->data(), all->size(), context, [](void* data) { delete static_cast<std::string*>(data); },
@@ -90,12 +89,11 @@ void register_job(const slurm::Layout& layout, int node) {
   Words ranks;
   for (std::size_t i = 0; i < layout.nodes.size(); ++i) {
     const auto& seats = layout.nodes[i].seats;
-    if (seats.empty()) continue;
+
     names.push_back(name_of(i));
     Words numbers;
     for (const auto& seat : seats) numbers.push_back(std::to_string(seat.rank));
     ranks.push_back(join(numbers, ","));
-    server.leaders.push_back(layout.nodes[i].leader);
   }
   char* node_map = nullptr;
   char* rank_map = nullptr;

@@ -73,7 +73,7 @@ void one_round(Survey& survey, bool widen, const slurm::Task& task, Exchange& ex
   const auto packed = json::to_msgpack(mine);
   survey.tasks.clear();
   survey.rendezvous.addresses.resize(task.per_node.size());
-  for (const auto& answer : exchange.all_gather({packed.begin(), packed.end()}, {})) {
+  for (const auto& answer : exchange.all_gather({packed.begin(), packed.end()})) {
     const auto theirs = json::from_msgpack(answer);
     if (theirs.contains("error")) throw std::invalid_argument(theirs["error"].get<std::string>());
     survey.tasks.push_back(theirs["report"]);

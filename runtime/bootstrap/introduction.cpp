@@ -21,24 +21,13 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Introduction, member, machine, nccl_gpu, nccl
                                    ucx_error, error, status)
 namespace {
 
-/// The ranks cannot talk, so rank 0 alone speaks and fails; Slurm reports the worst status.
-[[noreturn]] void refuse_without_pmix(int rank, int size, const Environment& environment) {
-  if (rank != 0) throw Stopped{0};
-  const auto types = slurm::ask_mpi_types("srun", environment);
-  const bool site_lacks = !types.empty() && std::count(types.begin(), types.end(), "pmix") == 0;
-  throw std::invalid_argument(
-      fmt::format("the {} ranks cannot find each other without PMIx. {}", size,
-                  site_lacks ? "This site's Slurm was built without it (see srun --mpi=list): use one node, through "
-                               "yrun, or ask the administrator for the mpi/pmix plugin"
-                             : "Add --mpi=pmix to srun, or use yrun"));
-}
-
 /// Names the ranks that did not come, once.
 [[noreturn]] void name_absent(const slurm::PmixClient& client, const std::string& key, const std::string& why) {
   const auto [absent, present] = client.roll_call(key);
   if (absent.empty() || present.front() != client.rank()) {
-    std::this_thread::sleep_for(std::chrono::seconds(1));
-    if (absent.empty() && client.rank() == 0) say(why);
+    // The first to leave ends the step, and the roll call of the one that is to speak may take longer.
+    std::this_thread::sleep_for(std::chrono::milliseconds(2500));
+    if (absent.empty() && value_of(current_environment(), "LOCAL_RANK") == "0") say(why);
     throw Stopped{1};
   }
   throw std::runtime_error(fmt::format("rank {}{} did not join the others, in start-up before step 1: {}",
@@ -64,7 +53,11 @@ Meeting meet(const Introduction& mine, const Environment& environment, std::chro
   const int rank = to_count(value_of(environment, "RANK")).value_or(0);
   const int size = to_count(value_of(environment, "WORLD_SIZE")).value_or(1);
   if (size == 1) return {0, {mine}};
-  if (!environment.contains("PMIX_NAMESPACE")) refuse_without_pmix(rank, size, environment);
+  if (!environment.contains("PMIX_NAMESPACE")) {
+    // The ranks cannot talk, so rank 0 alone speaks and fails; Slurm reports the worst status.
+    if (rank != 0) throw Stopped{0};
+    throw std::invalid_argument(slurm::explain_no_pmix(environment));
+  }
   slurm::PmixClient client;
   if (client.rank() != rank || client.size() != size) {
     throw std::invalid_argument(fmt::format("RANK and WORLD_SIZE say {} of {}, and PMIx says {} of {}; do not set them",
@@ -75,7 +68,7 @@ Meeting meet(const Introduction& mine, const Environment& environment, std::chro
   const auto packed = nlohmann::json::to_msgpack(mine);
   Words answers;
   try {
-    answers = client.exchange(key, {packed.begin(), packed.end()}, {}, timeout);
+    answers = client.exchange(key, {packed.begin(), packed.end()}, timeout);
   } catch (const std::runtime_error& error) {
     name_absent(client, key, error.what());
   }

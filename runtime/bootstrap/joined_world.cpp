@@ -176,8 +176,8 @@ void JoinedWorld::stop_for(int culprit, const std::string& error, int status, bo
   // Once a rank has exited, Slurm may kill the one that is still to speak.
   if (host_ || ucx_) {
     host().barrier();
-  } else if (rank() != culprit) {
-    std::this_thread::sleep_for(std::chrono::seconds(1));
+  } else {
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));
   }
   throw Stopped{status};
 }

@@ -39,3 +39,4 @@ def slurm(running_clusters):
     yield find
     for cluster in running_clusters.values():
         cluster.stop_all()
+        cluster.run("scancel --me")

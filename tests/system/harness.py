@@ -15,6 +15,7 @@ BUILD = Path(os.environ.get("YOKE_BUILD", ROOT / "build"))
 PROBE = BUILD / "tests/probe"
 FASHION = Path(os.environ.get("YOKE_TEST_DATA", "/usr/share/datasets/fashion-mnist"))
 TINY = "--model mlp --data synthetic:1x8x8:4:512"
+PATIENCE = float(os.environ.get("YOKE_TEST_PATIENCE", 120))  # seconds before a test gives up
 
 
 def clean_environment():
@@ -23,7 +24,7 @@ def clean_environment():
     return environment | {"PATH": f"{BUILD / 'bin'}:{BUILD / 'tests'}:{Path(__file__).parent}:{os.environ['PATH']}"}
 
 
-def wait_until(condition, seconds=90):
+def wait_until(condition, seconds=PATIENCE):
     end = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < end, "waited in vain"
@@ -64,7 +65,7 @@ class Process:
         lines = re.findall(r"^(?:yoke|yrun|trainer|probe): .*", self.err, re.MULTILINE)
         return [line for line in lines if "warning" not in line]
 
-    def wait(self, status=0, seconds=180):
+    def wait(self, status=0, seconds=PATIENCE):
         """With a status of None, any failure will do."""
         try:
             code = self.child.wait(seconds)
@@ -144,7 +145,7 @@ class Cluster(Shell):
     def submit(self, arguments, status=0, **variables):
         done = self.run(f"sbatch --parsable -o job.out -e job.err {arguments}", **variables)
         job = done.out.strip()
-        wait_until(lambda: not self.run(f"squeue -h -j {job}").out, 180)
+        wait_until(lambda: not self.run(f"squeue -h -j {job}").out)
         done.paths[1:] = [Path("job.out").resolve(), Path("job.err").resolve()]
         assert f" ExitCode={status}:" in self.run(f"scontrol show job {job}").out, done.out + done.err
         return done

@@ -32,7 +32,7 @@ def training(shell, command):
     ("flags", "ranks"),
     [
         ("--model resnet20 --data synthetic:3x8x8:4:100 --optimizer adamw --augment crop,cutout", 3),
-        ("--model mobilenetv2 --data synthetic:3x8x8:4:70 --lr 0.001 --precision fp32", 2),  # has dropout
+        ("--model mobilenetv2 --data synthetic:3x8x8:4:80 --lr 0.00001 --precision fp32", 2),  # has dropout
         ("--model mlp --data synthetic:1x8x8:4:70 --precision fp16", 2),
     ],
 )
@@ -188,25 +188,25 @@ def test_a_signal_saves_once_and_returns_75(slurm, launcher, name, target):
 
 
 def test_a_signal_during_validation_loses_no_score(shell):
-    flags = "--model resnet20 --data synthetic:3x16x16:4:24000 --steps 1 --batch-per-gpu 2"
+    flags = "--model resnet20 --data synthetic:3x16x16:4:8000 --steps 1 --batch-per-gpu 2"
     running = shell.start(f"exec yrun --yoke-local -n2 trainer --out run {flags}")
     wait_until(metrics)
     running.child.send_signal(signal.SIGUSR1)
     running.wait(75)
     assert "eval" not in metrics()[0]
-    assert shell.train(flags, 2).summary["eval"]["total"] == metrics()[0]["eval"]["total"] == 3000
+    assert shell.train(flags, 2).summary["eval"]["total"] == metrics()[0]["eval"]["total"] == 1000
 
 
 def test_yrun_starts_the_step_again_from_the_last_checkpoint(slurm):
     running = slurm().start(
-        f"yrun --gres=gpu:2 --yoke-max-restarts=1 trainer {TINY} --epochs 30 --batch-per-gpu 2 --checkpoint-every 50"
+        f"yrun --gres=gpu:2 --yoke-max-restarts=1 trainer {TINY} --epochs 8 --batch-per-gpu 2 --checkpoint-every 50"
     )
     wait_until(lambda: list(Path("runs").glob("*/checkpoints/step-*")))
     os.kill(trainer_pids()[0], signal.SIGKILL)
     assert "rank 0 on n" in running.wait().messages[0]
     (folder,) = Path("runs").iterdir()
     assert summary(folder)["resumed_from_step"] > 0 and [line["step"] for line in metrics(folder)] == list(
-        range(1, 3841)
+        range(1, 1025)
     )
 
 

@@ -73,7 +73,10 @@ def test_sync_bn_agrees_with_one_rank_even_where_a_rank_has_no_sample(shell):
         return tensors.load(f"{out}/checkpoints/step-000000001/tensors.safetensors")
 
     for batch, counts in ((23, (2, 3, 5)), (2, (3,))):
-        alone = one_step(f"--global-batch {batch}", 1, f"alone{batch}")
+        alone = one_step(f"--global-batch {batch} --sync-bn", 1, f"alone{batch}")
+        libtorchs = one_step(f"--global-batch {batch}", 1, f"libtorch{batch}")
+        assert distance(libtorchs, alone, lambda name: name.startswith("optimizer.")) < 1e-2
+        assert distance(libtorchs, alone, lambda name: "running_" in name) < 1e-4
         for ranks in counts:
             spread = one_step(f"--global-batch {batch} --sync-bn", ranks, f"on{ranks}of{batch}")
             assert distance(alone, spread, lambda name: name.startswith("optimizer.")) < 1e-4
@@ -115,13 +118,13 @@ def test_each_optimizer_and_precision_learns(shell, flags):
 
 
 def test_fp16_skips_the_steps_that_overflow(shell):
-    shell.train(f"{TINY} --precision fp16 --batch-per-gpu 1 --lr 0.001 --steps 8")
-    state = tensors.load("run/checkpoints/step-000000008/tensors.safetensors")
+    shell.train(f"{TINY} --precision fp16 --batch-per-gpu 1 --lr 0.02 --steps 40")
+    state = tensors.load("run/checkpoints/step-000000040/tensors.safetensors")
     assert state["optimizer.loss_scale"] < 65536 and all(np.isfinite(tensor).all() for tensor in state.values())
 
 
 def test_the_automatic_batch_fits_and_leaves_the_weights_alone(shell):
-    flags = f"--model resnet20 --data synthetic:3x32x32:4:2048 {EXACT} --steps 1 --gpu-memory-limit 60M"
+    flags = f"--model resnet20 --data synthetic:3x32x32:4:2048 {EXACT} --steps 1 --gpu-memory-limit 48M"
     done = shell.train(f"{flags} --batch-per-gpu auto", 2, "auto")
     chosen = done.summary["ranks"][0]["batch"]
     assert chosen <= 16 and f"{chosen} is the fastest" in done.out

@@ -113,6 +113,12 @@ def test_a_new_job_gets_its_share_of_the_cores(slurm, launcher):
         assert set(column(cluster.run(f"{launcher} {options} probe").ranks(), "SLURM_CPUS_ON_NODE")) == {str(cpus)}
 
 
+@pytest.mark.parametrize("way", ["-G3", "-G emulated:3", "--gres=gpu:emulated:3", "-n3 --gpus-per-task=emulated:1"])
+def test_a_new_job_gets_no_more_gpus_than_were_asked_for(slurm, way):
+    done = slurm(UNEVEN).run(f"yrun -N1 {way} sh -c 'scontrol -d show job $SLURM_JOB_ID'")
+    assert done.out.count("CPU_IDs=0-5 Mem=0 GRES=gpu:emulated:3(") == 3
+
+
 def test_a_slurm_without_pmix(slurm):
     cluster = slurm("--gpus 4,2 --no-pmix --plugin-args programs=probe")
     for launcher in ("srun", "yrun"):
@@ -137,7 +143,7 @@ def test_tasks_never_train_alone(slurm):
 def test_a_batch_script_or_a_shell_runs_on_its_own_gpus(slurm):
     cluster = slurm(UNEVEN)
     check_world(cluster.batch("--gres=gpu:3", "probe").ranks(), [3])
-    typed = "".join(f"{launcher} probe > {name}\n" for name, launcher in (("a", ""), ("b", "yrun"), ("c", "srun")))
+    typed = "".join(f"{launcher} probe > {name}; " for name, launcher in (("a", ""), ("b", "yrun"), ("c", "srun")))
     cluster.run("script -qec 'srun --gres=gpu:3 --pty bash --norc' /dev/null", text=typed + "exit\n")
     for name in "abc":
         check_world(cluster.run(f"cat {name}").ranks(), [3])

@@ -4,7 +4,6 @@
 #include <ATen/ops/addcmul.h>
 #include <ATen/ops/batch_norm.h>
 #include <ATen/ops/stack.h>
-#include <ATen/ops/var_mean.h>
 #include <ATen/ops/where.h>
 #include <torch/csrc/autograd/custom_function.h>
 
@@ -16,15 +15,16 @@ constexpr std::array<std::int64_t, 3> all_but_channels{0, 2, 3};
 
 at::Tensor per_channel(const at::Tensor& values, c10::ScalarType type) { return values.to(type).view({1, -1, 1, 1}); }
 
-/// Sums travel as doubles, so that the way in which samples are spread over the ranks hardly changes the result.
+/// Sums are doubles, so that the way in which samples are spread over the ranks does not show in the statistics. Even a
+/// last bit would: it can flip a ReLU, and change the gradient by a thousandth.
 struct Synchronized : torch::autograd::Function<Synchronized> {
   static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& x, const at::Tensor& scale,
                             const at::Tensor& shift, const BatchNorm& layer, const Pass& pass) {
     const auto wide = x.to(at::kFloat);
-    const auto [own_variance, own_mean] = at::var_mean(wide, all_but_channels, /*correction=*/0);
-    const auto own = own_mean.to(at::kDouble);
-    const auto sums = at::stack({own.new_ones(own.sizes()), own, own * own + own_variance}) *
-                      (pass.stand_in ? 0 : x.numel() / x.size(1));
+    const auto counted = wide.narrow(0, 0, pass.stand_in ? 0 : x.size(0));
+    const auto own = counted.sum(all_but_channels, false, at::kDouble);
+    const auto sums = at::stack({own.new_full(own.sizes(), counted.numel() / x.size(1)), own,
+                                 counted.square().sum(all_but_channels, false, at::kDouble)});
     all_reduce(*pass.peers, sums);
     const auto count = sums[0];
     const auto usable = count > 1;
