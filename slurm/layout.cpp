@@ -50,6 +50,7 @@ std::vector<int> slots_for(std::size_t ranks, std::size_t gpus) {
 
 NodeLayout describe(const Tasks& tasks, bool step_has_gpus, const StageSettings& settings) {
   NodeLayout node;
+  node.name = tasks.front()->node_name;
   node.gpus = gpus_seen(tasks);
 
   std::set<std::string> names;

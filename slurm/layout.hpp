@@ -23,6 +23,7 @@ struct Seat {
 };
 
 struct NodeLayout {
+  std::string name;
   std::vector<Gpu> gpus;
   std::vector<int> slots;   ///< for each rank to be planned, in GPU order: the index of its GPU, or -1
   std::vector<Seat> seats;  ///< by local rank
@@ -34,6 +35,7 @@ struct NodeLayout {
 struct Layout {
   std::vector<NodeLayout> nodes;
   int size = 0;
+  bool assumed = false;  ///< only this task's own seat is known
   bool fan_out = false;  ///< if not, every task is a rank
 };
 

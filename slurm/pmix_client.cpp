@@ -8,7 +8,7 @@
 #include <numeric>
 #include <stdexcept>
 
-#include "slurm/step.hpp"
+#include "topology/indexes.hpp"
 
 namespace yoke::slurm {
 namespace {
@@ -136,16 +136,6 @@ std::pair<std::vector<int>, std::vector<int>> PmixClient::roll_call(const std::s
     (came ? lists.second : lists.first).push_back(asked[i]);
   }
   return lists;
-}
-
-std::string PmixClient::host_of(int rank) const {
-  // yoke-stage's server knows only made-up names, and its roll call only this node.
-  if (!name_space_.starts_with("slurm")) return " on " + node_name(current_environment());
-  try {
-    return std::string(" on ") + get(process(name_space_, rank), PMIX_HOSTNAME)->data.string;
-  } catch (const std::runtime_error&) {
-    return "";
-  }
 }
 
 void PmixClient::abort(int status) { PMIx_Abort(status, "a rank failed", nullptr, 0); }

@@ -30,9 +30,6 @@ class PmixClient {
   /// are in neither list if the server cannot ask about them.
   [[nodiscard]] std::pair<std::vector<int>, std::vector<int>> roll_call(const std::string& key) const;
 
-  /// " on HOST", or "" if that is not known.
-  [[nodiscard]] std::string host_of(int rank) const;
-
   /// Ends the whole step.
   static void abort(int status);
 

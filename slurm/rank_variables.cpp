@@ -57,6 +57,20 @@ void add_task_variables(const RankDescription& rank, const Environment& environm
   if (environment.contains("SLURM_NTASKS_PER_NODE")) variables["SLURM_NTASKS_PER_NODE"] = variables["LOCAL_WORLD_SIZE"];
 }
 
+std::string roster(const Layout& layout, const Environment& environment) {
+  Words places(layout.size);
+  for (const auto& node : layout.nodes) {
+    for (const auto& [rank, slot] : node.seats) {
+      const auto* gpu = node.slots[slot] < 0 ? nullptr : &node.gpus[node.slots[slot]];
+      places[rank] = join({node.name.empty() ? node_name(environment) : node.name, gpu == nullptr     ? ""
+                                                                                   : gpu->pci.empty() ? gpu->name
+                                                                                                      : gpu->pci},
+                          " ");
+    }
+  }
+  return join(places, ",");
+}
+
 /// Each worker listens on a port of its own, just above MASTER_PORT.
 std::string tf_config(const RankDescription& rank, int index) {
   Words workers(rank.layout.size);
@@ -87,6 +101,8 @@ Environment rank_variables(const RankDescription& rank, const StageSettings& set
                         {"YOKE_SPARE_CPUS", topology::format_indexes(rank.placement.spare_cpus)},
                         {placed_variable, step_name(environment)}};
   if (value_of(environment, "OMP_NUM_THREADS").empty()) variables["OMP_NUM_THREADS"] = to_string(rank.placement.cores);
+  // A variable holds only 128 KiB.
+  if (!rank.layout.assumed && rank.layout.size <= 1024) variables[roster_variable] = roster(rank.layout, environment);
   if (settings.terminal) variables["YOKE_TERMINAL"] = "1";
   // TensorFlow mirrors over every GPU that a worker sees.
   add_gpu(rank, settings.tf_config, environment, variables);
@@ -96,9 +112,9 @@ Environment rank_variables(const RankDescription& rank, const StageSettings& set
 }
 
 Words rank_variable_names() {
-  return {"RANK",        "LOCAL_RANK",      "WORLD_SIZE",    "LOCAL_WORLD_SIZE", "GROUP_RANK",  "MASTER_ADDR",
-          "MASTER_PORT", "OMP_NUM_THREADS", "YOKE_GPU",      "YOKE_GPU_UUID",    "YOKE_DEVICE", "YOKE_CPUS",
-          "TF_CONFIG",   "YOKE_SPARE_CPUS", "YOKE_TERMINAL", placed_variable};
+  return {"RANK",        "LOCAL_RANK",      "WORLD_SIZE",    "LOCAL_WORLD_SIZE", "GROUP_RANK",   "MASTER_ADDR",
+          "MASTER_PORT", "OMP_NUM_THREADS", "YOKE_GPU",      "YOKE_GPU_UUID",    "YOKE_DEVICE",  "YOKE_CPUS",
+          "TF_CONFIG",   "YOKE_SPARE_CPUS", "YOKE_TERMINAL", placed_variable,    roster_variable};
 }
 
 int master_port(const Environment& environment, int restart) {

@@ -11,6 +11,9 @@ namespace yoke::slurm {
 /// Holds the name of the step in which a process was placed. A process without it is not yet a rank.
 inline constexpr auto placed_variable = "YOKE_PLACED";
 
+/// Where each rank is, as "HOST GPU,...", so that one that never joins can be named. Unset in very large jobs.
+inline constexpr auto roster_variable = "YOKE_ROSTER";
+
 /// Where the ranks of env:// programs meet.
 struct Rendezvous {
   std::vector<std::string> addresses;  ///< of each node; only TF_CONFIG needs more than `master`

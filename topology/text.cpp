@@ -46,9 +46,8 @@ std::string lower_case(std::string text) {
 
 std::optional<int> to_count(std::string_view text) {
   int value = 0;
-  const char* end = text.data() + text.size();
-  const auto result = std::from_chars(text.data(), end, value);
-  if (result.ec != std::errc() || result.ptr != end || text.front() == '-') return std::nullopt;
+  const auto result = std::from_chars(text.begin(), text.end(), value);
+  if (result.ec != std::errc() || result.ptr != text.end() || text.front() == '-') return std::nullopt;
   return value;
 }
 

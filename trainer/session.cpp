@@ -212,6 +212,9 @@ void Session::with_common_statistics(const std::function<void()>& use) {
     statistics.mul_(static_cast<double>(share(batch, world.rank(), world.size()).count) / static_cast<double>(batch));
     all_reduce(world.device(), statistics);
   }
+  // An aborted collective releases its stream with the sum undone. The barrier then throws, before anything is saved.
+  synchronize(device);
+  world.device().barrier();
   use();
   statistics.copy_(own);
 }

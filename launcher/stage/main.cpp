@@ -111,6 +111,7 @@ slurm::Layout assume_layout(const slurm::Task& task, const Survey& survey, const
   here.seats[task.local_id].rank = task.id;
   layout.nodes.assign(task.per_node.size(), here);
   layout.size = task.size;
+  layout.assumed = true;
   return layout;
 }
 

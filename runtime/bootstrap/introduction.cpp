@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "slurm/pmix_client.hpp"
+#include "slurm/rank_variables.hpp"
 #include "slurm/site.hpp"
 #include "slurm/step.hpp"
 #include "topology/bind.hpp"
@@ -30,8 +31,13 @@ namespace {
     if (absent.empty() && value_of(current_environment(), "LOCAL_RANK") == "0") say(why);
     throw Stopped{1};
   }
-  throw std::runtime_error(fmt::format("rank {}{} did not join the others, in start-up before step 1: {}",
-                                       topology::format_indexes(absent), client.host_of(absent.front()), why));
+  const auto roster = split(value_of(current_environment(), slurm::roster_variable), ',');
+  const auto place = std::ssize(roster) == client.size() ? split(roster[absent.front()], ' ') : Words{};
+  const auto first =
+      place.size() == 2 ? name_of(absent.front(), {0, place[0], place[1]}) : fmt::format("rank {}", absent.front());
+  throw std::runtime_error(fmt::format(
+      "{}, in start-up, did not join{}: {}", first,
+      absent.size() > 1 ? ", nor did " + topology::format_indexes({absent.begin() + 1, absent.end()}) : "", why));
 }
 
 }  // namespace

@@ -30,8 +30,8 @@ struct Reducer {
     for (std::size_t offset = 0; offset < std::max(out.size(), kept.size()); offset += piece_bytes) {
       const Bytes sent = piece(out, offset);
       const Bytes mine = piece(kept, offset);
-      links.swap(sent.empty() ? Links::nobody : peer, sent, mine.empty() ? Links::nobody : peer,
-                 {links.scratch.data(), mine.size()});
+      links.transfer(sent.empty() ? Links::nobody : peer, sent, mine.empty() ? Links::nobody : peer,
+                     {links.scratch.data(), mine.size()});
       reduce({mine.data(), mine.size() / size_of(type), type}, links.scratch.data(), reduction);
     }
   }
@@ -53,7 +53,7 @@ void all_reduce(Links& links, Buffer buffer, Reduction reduction) {
   const bool paired = links.rank < 2 * pairs;
   if (paired && links.rank % 2 == 1) {
     reducer.trade(links.rank - 1, all, {});
-    return links.swap(Links::nobody, {}, links.rank - 1, all);
+    return links.transfer(Links::nobody, {}, links.rank - 1, all);
   }
   if (paired) reducer.trade(links.rank + 1, {}, all);
   const int place = paired ? links.rank / 2 : links.rank - pairs;
@@ -79,8 +79,8 @@ void all_reduce(Links& links, Buffer buffer, Reduction reduction) {
     rounds.push_back({peer, kept, given});
   }
   for (auto round = rounds.rbegin(); round != rounds.rend(); ++round)
-    links.swap(round->peer, round->kept, round->peer, round->given);
-  if (paired) links.swap(links.rank + 1, all, Links::nobody, {});
+    links.transfer(round->peer, round->kept, round->peer, round->given);
+  if (paired) links.transfer(links.rank + 1, all, Links::nobody, {});
 }
 
 // A binomial tree.
@@ -89,9 +89,10 @@ void broadcast(Links& links, Bytes data, int root) {
   const int place = (links.rank - root + links.size) % links.size;
   for (auto distance = static_cast<int>(std::bit_ceil(static_cast<unsigned>(links.size))) / 2; distance > 0;
        distance /= 2) {
-    if (place % (2 * distance) == distance) links.swap(Links::nobody, {}, (place - distance + root) % links.size, data);
+    if (place % (2 * distance) == distance)
+      links.transfer(Links::nobody, {}, (place - distance + root) % links.size, data);
     if (place % (2 * distance) == 0 && place + distance < links.size) {
-      links.swap((place + distance + root) % links.size, data, Links::nobody, {});
+      links.transfer((place + distance + root) % links.size, data, Links::nobody, {});
     }
   }
 }
@@ -103,8 +104,8 @@ void all_gather(Links& links, const void* mine, Bytes all) {
   std::memcpy(all.data(), mine, block);
   for (int held = 1; held < links.size; held *= 2) {
     const auto bytes = std::min(held, links.size - held) * block;
-    links.swap((links.rank - held + links.size) % links.size, all.first(bytes), (links.rank + held) % links.size,
-               all.subspan(held * block, bytes));
+    links.transfer((links.rank - held + links.size) % links.size, all.first(bytes), (links.rank + held) % links.size,
+                   all.subspan(held * block, bytes));
   }
   std::rotate(all.begin(), all.end() - static_cast<std::ptrdiff_t>(links.rank * block), all.end());
 }

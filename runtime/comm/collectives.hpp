@@ -20,7 +20,7 @@ class Links {
   virtual ~Links() = default;
 
   /// Sends and receives at once, and returns when both are done. Either peer may be nobody.
-  virtual void swap(int to, Bytes out, int from, Bytes in) = 0;
+  virtual void transfer(int to, Bytes out, int from, Bytes in) = 0;
 
   const int rank, size;
   std::vector<std::byte> scratch;

@@ -1,6 +1,7 @@
 #include "runtime/comm/reduce.hpp"
 
 #include <bit>
+#include <cmath>
 
 namespace yoke::comm {
 namespace {
@@ -11,7 +12,7 @@ struct BFloat16 {
   // Rounds to the nearest, and to even on a tie.
   explicit BFloat16(float value) {
     const auto wide = std::bit_cast<std::uint32_t>(value);
-    bits = value != value ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+    bits = std::isnan(value) ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
   }
   explicit operator float() const { return std::bit_cast<float>(static_cast<std::uint32_t>(bits) << 16); }
 };
@@ -27,8 +28,8 @@ void reduce_as(Buffer buffer, const void* other, Reduction reduction) {
   };
   // A NaN wins on either side.
   if (reduction == Reduction::sum) apply([](Value a, Value b) { return a + b; });
-  if (reduction == Reduction::min) apply([](Value a, Value b) { return a < b || a != a ? a : b; });
-  if (reduction == Reduction::max) apply([](Value a, Value b) { return a > b || a != a ? a : b; });
+  if (reduction == Reduction::min) apply([](Value a, Value b) { return a < b || std::isnan(a) ? a : b; });
+  if (reduction == Reduction::max) apply([](Value a, Value b) { return a > b || std::isnan(a) ? a : b; });
 }
 
 }  // namespace

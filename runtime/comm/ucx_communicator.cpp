@@ -19,7 +19,7 @@ class UcxLinks : public Links {
   UcxLinks(std::unique_ptr<UcxTransport> transport, int own_rank, int ranks, health::Pulse& pulse)
       : Links(own_rank, ranks), transport_(std::move(transport)), pulse_(pulse) {}
 
-  void swap(int to, Bytes out, int from, Bytes in) override {
+  void transfer(int to, Bytes out, int from, Bytes in) override {
     if (!failure_.empty()) throw CommunicationError(failure_);
     try {
       sending_ = receiving_ = {true, UCS_OK, 0};

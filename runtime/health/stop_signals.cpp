@@ -1,14 +1,26 @@
 #include "runtime/health/stop_signals.hpp"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <csignal>
+#include <ctime>
 
 namespace yoke::health {
 namespace {
 
 std::atomic<int> noted = 0;
+
+void note(int signal) {
+  static std::atomic<std::time_t> first_interrupt = 0;
+  noted = signal;
+  if (signal != SIGINT) return;
+  // One Ctrl-C may arrive twice, but not seconds apart. Then the user does not want to wait.
+  std::time_t first = 0;
+  if (!first_interrupt.compare_exchange_strong(first, std::time(nullptr)) && std::time(nullptr) > first + 1)
+    _exit(128 + SIGINT);
+}
 
 void mask_user_signals(int how) {
   sigset_t set;
@@ -24,7 +36,7 @@ void defer_stop_signals() { mask_user_signals(SIG_BLOCK); }
 
 void catch_stop_signals() {
   struct sigaction action{};
-  action.sa_handler = [](int signal) { noted = signal; };
+  action.sa_handler = note;
   action.sa_flags = SA_RESTART;
   for (const int signal : {SIGTERM, SIGINT, SIGUSR1, SIGUSR2, SIGHUP}) sigaction(signal, &action, nullptr);
   mask_user_signals(SIG_UNBLOCK);

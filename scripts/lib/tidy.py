@@ -27,7 +27,8 @@ def lint(entry: dict[str, str], tidy: str, cache: Path) -> bool:
     stamp = cache / hashlib.sha256((text + settings).replace(bytes(ROOT), b"")).hexdigest()
     if stamp.exists():
         return True
-    command = [tidy, "--quiet", entry["file"], "--", *flags, "-Wno-unknown-warning-option"]
+    # Clang does not know all of GCC's warnings, and finds deprecated calls inside GCC 12's own library.
+    command = [tidy, "--quiet", entry["file"], "--", *flags, "-Wno-unknown-warning-option", "-Wno-deprecated"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode == 0:
         stamp.touch()

@@ -145,7 +145,8 @@ def test_class_folders_alone_are_split_by_class(shell):
 
 def test_cached_and_streamed_runs_are_the_same_on_any_ranks(shell):
     fill("data", 12, size=(90, 70))
-    flags = "--model mlp --image-size 16 --data data --global-batch 10 --epochs 3 --precision fp32 --augment resized-crop,flip"
+    flags = "--model mlp --image-size 16 --data data --global-batch 10 --epochs 3 --precision fp32"
+    flags += " --augment resized-crop,flip"
     digests = {digest(shell.train(f"{flags} --cache {size}", 2, size).summary) for size in ("0", "12k", "1G")}
     assert len(digests) == 1
     shell.train(flags, 3, "three")

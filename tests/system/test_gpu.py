@@ -69,7 +69,7 @@ def test_other_ways_to_step_learn_and_resume(gpu, flags):
 
 def test_memory_stays_under_its_cap(gpu):
     flags = "--model resnet50 --data synthetic:3x224x224:10:512 --steps 2 --gpu-memory-limit 2G"
-    gpu.run(on_one_gpu(2, f"trainer {flags} --batch-per-gpu auto --out auto", "ucx"))
+    gpu.start(on_one_gpu(2, f"trainer {flags} --batch-per-gpu auto --out auto", "ucx")).wait(seconds=400)
     assert summary("auto")["global_batch"] <= 128
     gpu.run(on_one_gpu(1, f"trainer {flags} --batch-per-gpu 256 --out fixed"), 2).says("fits")
 

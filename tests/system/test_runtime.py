@@ -85,6 +85,16 @@ def test_a_rank_that_is_slow_for_longer_than_the_timeout_is_not_a_hang(shell):
     shell.run("yrun --yoke-local -n4 probe slow --timeout=2")
 
 
+def test_a_second_interrupt_does_not_wait(shell):
+    running = shell.start("exec yrun --yoke-local -n2 probe stall")
+    running.pids(2)
+    for _ in range(2):
+        time.sleep(2.1)
+        assert running.child.poll() is None
+        running.child.send_signal(signal.SIGINT)
+    running.wait(130, seconds=3)
+
+
 def test_a_job_survives_being_suspended(slurm):
     cluster = slurm(PROBES)
     running = cluster.start("exec srun -G5 probe loop --timeout=2")
@@ -100,7 +110,7 @@ def test_a_job_survives_being_suspended(slurm):
 def test_a_rank_that_never_starts_is_named(slurm, options):
     command = f"yrun {options} sh -c 'test $RANK = 3 && exec sleep 600; exec probe loop --timeout=2'"
     done = slurm(PROBES).start(command, CUDA_VISIBLE_DEVICES="").wait(None, seconds=15)
-    assert re.search(r"probe: rank 3 on \S+ did not join", done.err)
+    assert re.search(r"probe: rank 3 on \S+ \(.*GPU.*\), in start-up, did not join", done.err)
 
 
 @pytest.mark.sanitized

@@ -29,7 +29,8 @@ Arrays synthetic(const std::string& specification) {
   const char* at = specification.c_str();
   bool valid = true;
   for (std::size_t i = 0; valid && i < numbers.size() && (i < 4 || *at != '\0'); ++i) {
-    if (i > 0) valid = std::tolower(*at) == (i < 3 ? 'x' : ':') && *++at != '\0';
+    if (i > 0) valid = std::tolower(*at) == (i < 3 ? 'x' : ':');
+    if (i > 0 && valid) ++at;
     at = std::from_chars(at, specification.c_str() + specification.size(), numbers[i] = 0).ptr;
     valid = valid && numbers[i] >= (i == 3 ? 2 : 1) && numbers[i] <= most[i];
   }

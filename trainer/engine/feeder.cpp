@@ -4,6 +4,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/index_select.h>
 #include <ATen/ops/randint.h>
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
@@ -174,7 +175,12 @@ Batch Feeder::next() {
   if (batch.samples.empty()) return batch;
   const auto on_host = choices_for(batch.samples);
   const auto choices = on_host.to(device_, /*non_blocking=*/true);
-  if (!pool_) pixels = resident_.index_select(0, (resident_.is_cpu() ? on_host : choices)[stored_index]);
+  if (!pool_ && resident_.is_cpu()) {
+    pixels = host_tensor({on_host.size(1), resident_.size(1), resident_.size(2), resident_.size(3)}, at::kByte);
+    at::index_select_out(pixels, resident_, 0, on_host[stored_index]);
+  } else if (!pool_) {
+    pixels = resident_.index_select(0, choices[stored_index]);
+  }
   batch.images = prepare(pixels.to(device_, /*non_blocking=*/true), choices, augment_);
   batch.labels = choices[label];
   return batch;

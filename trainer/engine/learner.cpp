@@ -107,6 +107,10 @@ std::optional<double> Learner::rehearse(std::int64_t count, bool precisely) {
     }
   } catch (const c10::OutOfMemoryError&) {
     best.reset();
+  } catch (const c10::Error& error) {
+    // cuDNN says this when no algorithm's workspace fits.
+    if (count == 1 || error.msg().find("unable to find an engine") == std::string::npos) throw;
+    best.reset();
   }
   gradients_.clear();
   network_.statistics().copy_(statistics);

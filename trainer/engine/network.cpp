@@ -120,6 +120,8 @@ at::Tensor Network::apply(std::size_t index, const std::vector<at::Tensor>& valu
     case Kind::max_pool:
       return at::max_pool2d(x, pool.kernel, pool.stride, pool.padding, 1, pool.round_up);
     case Kind::average_pool:
+      // LibTorch 2.11's CUDA gradient for channels last forgets the padding.
+      if (x.is_cuda() && pool.padding > 0) x = x.contiguous();
       return at::avg_pool2d(x, pool.kernel, pool.stride, pool.padding, pool.round_up, /*count_include_pad=*/false);
     case Kind::pool_to:
       return at::adaptive_avg_pool2d(x, {layer.shape.height, layer.shape.width});

@@ -72,7 +72,7 @@ class World {
   /// The same, and what to report should this rank fail: "in `activity`, after step `step`".
   virtual void progress(const char* activity, std::int64_t step) = 0;
 
-  /// The last of TERM, INT, HUP, USR1 and USR2 that this rank has had, or 0. None of them ends a rank by itself.
+  /// The last of TERM, INT, HUP, USR1 and USR2 that this rank has had, or 0. Only a later, second INT ends a rank.
   [[nodiscard]] virtual int stop_signal() const = 0;
 };
 
