@@ -28,7 +28,8 @@ ucp_context_h make_context(UcxTransport::Kind kind) {
     if (std::getenv(("UCX_" + name).c_str()) == nullptr) ucp_config_modify(raw, name.c_str(), value);
   };
   // With CMA, reading the message of a sender that has died aborts the reader, which then takes the blame.
-  by_default("TLS", "^cma");
+  // POSIX shared memory has a name while it is being filled, which a kill would leave behind; System V serves instead.
+  by_default("TLS", kind == UcxTransport::Kind::fast ? "^cma,posix" : "^cma,posix,sysv");
   by_default("MEMTYPE_CACHE", "n");
   by_default("WARN_INVALID_CONFIG", "n");
   if (kind == UcxTransport::Kind::watchful) by_default("KEEPALIVE_INTERVAL", "1s");

@@ -86,13 +86,14 @@ def test_the_bundle_runs_away_from_the_build_and_the_systems_libraries(shell):
     assert Path("bundle.tar.xz").stat().st_size < 60 << 20
     with tarfile.open("bundle.tar.xz") as archive:
         carried = {Path(name).name for name in archive.getnames() if "/system/" in name and ".so" in name}
+    carried = {name for name in carried if not name.startswith("libz.")}  # Python needs it too
     hide = "".join(
         f"mount --bind /dev/null {path}; " for name in carried for path in Path("/usr/lib").glob(f"*/{name}")
     )
     assert "libucp" in hide and "libpmix" in hide
-    hide += f"mount -t tmpfs none {BUILD}; mount -t tmpfs none /usr/share/datasets; ip link set lo up; "
+    hide += f"mount -t tmpfs none {BUILD}; mount -t tmpfs none /usr/share/datasets; "
     Path("script").write_text(
-        f"set -e; tar xf bundle.tar.xz; {hide} export PYTHON={sys.executable}\n"
+        f"set -e; tar xf bundle.tar.xz; ip link set lo up; {hide} export PYTHON={sys.executable}\n"
         "yoke/run yrun --yoke-local -n2 probe collectives\n"
         "yoke/run yrun --yoke-local -n2 trainer --model mlp --epochs 1\n"
         "CUDA_VISIBLE_DEVICES= yoke/run"
