@@ -43,8 +43,9 @@ bool slurm_is_here(const std::optional<std::string>& srun, const Invocation& inv
   }
   // Slurm may only be installed, or may keep its configuration elsewhere. That matters once a resource is asked for.
   const auto& options = invocation.srun.options;
-  if (std::all_of(options.begin(), options.end(), [](auto& o) { return o.name == "ntasks" || o.name == "label"; }))
+  if (std::all_of(options.begin(), options.end(), [](auto& o) { return o.name == "ntasks" || o.name == "label"; })) {
     return false;
+  }
   const auto answer = capture({"scontrol", "ping"}, environment, std::chrono::seconds(10));
   return answer && !answer->out.empty();
 }

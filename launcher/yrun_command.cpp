@@ -46,8 +46,9 @@ void apply(slurm::Option option, Invocation& invocation) {
   if (!takes_number(option.name) && !option.value.empty()) {
     throw std::invalid_argument(fmt::format("--{} takes no value, and was given '{}'", option.name, option.value));
   }
-  if (option.name == "yoke-ranks-per-gpu")
+  if (option.name == "yoke-ranks-per-gpu") {
     invocation.settings.ranks_per_gpu = number(option, 1, slurm::most_ranks_per_gpu);
+  }
   if (option.name == "yoke-max-restarts") invocation.max_restarts = number(option, 0, 1000000);
   invocation.dry_run |= option.name == "yoke-dry-run";
   invocation.settings.local |= option.name == "yoke-local";
@@ -104,8 +105,9 @@ Launch launch_with_slurm(const Invocation& invocation, const Environment& enviro
         "heterogeneous steps (':', or several --het-group) are not supported; run a step in one component");
   }
   Launch launch{{"srun"}, invocation.settings, command.program, true, {}};
-  for (const auto& option : command.options)
+  for (const auto& option : command.options) {
     launch.before_stage.insert(launch.before_stage.end(), option.words.begin(), option.words.end());
+  }
   for (const char* name : {"multi-prog", "bcast"}) {
     if (!slurm::asked(command, environment, name)) continue;
     launch.staged = false;
@@ -118,8 +120,9 @@ Launch launch_with_slurm(const Invocation& invocation, const Environment& enviro
   if (!slurm::asked(command, environment, "job-name")) {
     request.options["job-name"] = std::filesystem::path(command.program.front()).filename();
   }
-  for (const auto& [name, value] : request.options)
+  for (const auto& [name, value] : request.options) {
     launch.before_stage.push_back("--" + name + (value.empty() ? "" : '=' + value));
+  }
   launch.settings = request.settings;
   // The tasks may not get this PATH.
   if (slurm::asked(command, environment, "export")) {

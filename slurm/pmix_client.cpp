@@ -14,8 +14,9 @@ namespace yoke::slurm {
 namespace {
 
 void check(pmix_status_t status, std::string_view doing) {
-  if (status != PMIX_SUCCESS)
+  if (status != PMIX_SUCCESS) {
     throw std::runtime_error(fmt::format("PMIx cannot {}: {}", doing, PMIx_Error_string(status)));
+  }
 }
 
 pmix_proc_t process(const std::string& name_space, pmix_rank_t rank) {

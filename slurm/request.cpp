@@ -125,9 +125,10 @@ void ask_for_cpus(const Asked& user, const Site& site, const std::vector<NodeRes
     // Beside a type of GPU for each task, --cpus-per-gpu makes 22.05 allocate more GPUs than were asked for.
     const auto per_task = gpus_for_each_task(user, request);
     const bool by_task = !per_task.empty() && !per_task.front().type.empty();
-    if (share > 0)
+    if (share > 0) {
       request.options[by_task ? "cpus-per-task" : "cpus-per-gpu"] =
           std::to_string(by_task ? share * total(per_task) : share);
+    }
     return;
   }
   // The job has whole nodes, but its step gets one CPU a task, whatever --cpus-per-gpu says.
@@ -178,8 +179,9 @@ Request request(const SrunCommand& command, const Environment& environment, cons
   if (narrows && !settings.keep_gpus && site.can_unbind_gpus) options["gpu-bind"] = "none";
   // Left to itself, 22.05 makes a binding that it cannot read from a count with a type.
   const auto per_task = gpus_for_each_task(user, request);
-  if (!per_task.empty() && !settings.keep_gpus && !settings.bind_only)
+  if (!per_task.empty() && !settings.keep_gpus && !settings.bind_only) {
     options.emplace("gpu-bind", "per_task:" + std::to_string(total(per_task)));
+  }
   return request;
 }
 

@@ -113,8 +113,9 @@ TakesValue ask_srun(const std::string& path, const Environment& environment) {
     auto plain = environment;
     plain["LC_ALL"] = "C";
     const auto answer = capture({path, word, "--version"}, plain, std::chrono::seconds(10));
-    if (!answer)
+    if (!answer) {
       throw std::invalid_argument(fmt::format("cannot tell whether {0} takes a value; write {0}=VALUE", word));
+    }
     if (answer->err.find("unrecognized option") != std::string::npos) {
       throw std::invalid_argument(fmt::format("srun has no option {}", word));
     }

@@ -18,8 +18,9 @@ using namespace yoke::spank;
 int check_option(int /*id*/, const char* argument, int remote) noexcept {
   const std::string_view value = argument == nullptr ? "" : argument;
   // An error in slurmstepd could drain the node. sbatch and salloc pass an absent value on as "(null)".
-  if (remote != 0 || value.empty() || value == "(null)" || value == "on" || value == "off" || value == "verbose")
+  if (remote != 0 || value.empty() || value == "(null)" || value == "on" || value == "off" || value == "verbose") {
     return 0;
+  }
   slurm_error("yoke: --yoke takes on, off or verbose, not '%s'", argument);
   return -1;
 }

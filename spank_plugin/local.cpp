@@ -46,8 +46,10 @@ void prepare_step(const Config& config) {
   arguments = {arguments.begin() + 1, arguments.end() - 1};
   const char* inherited = std::getenv(inherited_variable);
   const auto may_concern = [&](const std::string& word) { return word.starts_with("--y") || is_listed(config, word); };
-  if (inherited == nullptr && !config.bind_by_default && std::none_of(arguments.begin(), arguments.end(), may_concern))
+  if (inherited == nullptr && !config.bind_by_default &&
+      std::none_of(arguments.begin(), arguments.end(), may_concern)) {
     return;
+  }
 
   auto environment = current_environment();
   const std::string srun = std::filesystem::read_symlink("/proc/self/exe");

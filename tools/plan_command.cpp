@@ -82,8 +82,9 @@ void print_table(const topology::Plan& plan) {
   }
   for (const auto& row : rows) {
     std::string line;
-    for (std::size_t i = 0; i < row.size(); ++i)
+    for (std::size_t i = 0; i < row.size(); ++i) {
       line += fmt::format("{:{}}  ", row[i].empty() ? "-" : row[i], widths[i]);
+    }
     std::cout << trim(line) << '\n';
   }
   for (const auto& warning : plan.warnings) std::cerr << "yoke: warning: " << warning << '\n';

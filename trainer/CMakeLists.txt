@@ -15,6 +15,8 @@ add_library(trainer_core STATIC
   run/bad_files.cpp run/console.cpp run/csv.cpp run/metrics.cpp run/run_files.cpp run/run_state.cpp
   run/stop_policy.cpp run/summary.cpp)
 set_source_files_properties(data/resample.cpp PROPERTIES COMPILE_OPTIONS -O3)
+# GCC misreads <regex> under the sanitizers.
+set_source_files_properties(run/csv.cpp PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_include_directories(trainer_core PUBLIC ${PROJECT_SOURCE_DIR}/runtime/torch/include)
 target_link_libraries(trainer_core
   PUBLIC trainer_options PRIVATE fmt::fmt nlohmann_json::nlohmann_json PkgConfig::codecs ZLIB::ZLIB Threads::Threads)

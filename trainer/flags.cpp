@@ -107,8 +107,9 @@ Flags from_command_line(const std::vector<std::string>& arguments) {
   for (const auto& word : arguments) {
     const auto* flag = word.starts_with("--") ? find_flag(word.substr(2, word.find('=') - 2)) : nullptr;
     const auto* before = !rest.empty() && rest.back().starts_with("--") ? find_flag(rest.back().substr(2)) : nullptr;
-    if (before != nullptr && word.starts_with("--"))
+    if (before != nullptr && word.starts_with("--")) {
       throw std::invalid_argument(fmt::format("--{} needs a value", before->name));
+    }
     if (flag == nullptr || (!flag->value.empty() && word.find('=') + 1 != word.size())) {
       rest.push_back(word);
     } else {
@@ -118,8 +119,9 @@ Flags from_command_line(const std::vector<std::string>& arguments) {
   try {
     const auto style = po::command_line_style::unix_style & ~po::command_line_style::allow_guessing;
     for (const auto& option : po::command_line_parser(rest).options(options).style(style).run().options) {
-      if (option.position_key >= 0)
+      if (option.position_key >= 0) {
         throw std::invalid_argument(fmt::format("unexpected '{}'; see trainer --help", option.value[0]));
+      }
       flags[option.string_key] = option.value[0];
     }
   } catch (const po::unknown_option& error) {
@@ -147,8 +149,9 @@ Flags from_file(const std::string& file) {
   std::ifstream stream(file, std::ios::binary);
   std::string text(largest + 1, '\0');
   if (stream) text.resize(stream.read(text.data(), static_cast<std::streamsize>(text.size())).gcount());
-  if (!stream.is_open() || stream.bad())
+  if (!stream.is_open() || stream.bad()) {
     throw std::invalid_argument(fmt::format("cannot read --config {}: {}", file, std::strerror(errno)));
+  }
   if (text.size() > largest) throw std::invalid_argument(fmt::format("--config {} is larger than 1 MiB", file));
   return parse_config(text, file);
 }
@@ -164,8 +167,9 @@ std::string bare_value(std::string value) {
 }  // namespace
 
 Flags parse_config(std::string text, const std::string& file) {
-  if (text.find('\0') != std::string::npos)
+  if (text.find('\0') != std::string::npos) {
     throw std::invalid_argument(fmt::format("{} is not plain text; save it as UTF-8", file));
+  }
   boost::erase_all(text, "\xEF\xBB\xBF");
   boost::replace_all(text, "\xC2\xA0", " ");  // a no-break space, from a web page
   boost::replace_all(text, "\r\n", "\n");
@@ -181,8 +185,9 @@ Flags parse_config(std::string text, const std::string& file) {
     name.erase(0, name.find_first_not_of('-'));
     auto value = line.substr(end);
     const auto sign = value.find_first_not_of(" \t");
-    if (sign != std::string::npos && (value[sign] == '=' || value[sign] == ':'))
+    if (sign != std::string::npos && (value[sign] == '=' || value[sign] == ':')) {
       value = boost::trim_copy(value.substr(sign + 1));
+    }
     value = bare_value(value);
     const auto* flag = find_flag(name);
     if (flag == nullptr || name == "config") {
@@ -191,8 +196,9 @@ Flags parse_config(std::string text, const std::string& file) {
                                               flag == nullptr ? suggestion(name) : ""));
     }
     if (value.empty() && flag->value.empty()) value = "true";
-    if (!flags.emplace(name, value).second)
+    if (!flags.emplace(name, value).second) {
       throw std::invalid_argument(fmt::format("{}, line {}: {} is set twice", file, number, name));
+    }
   }
   return checked(flags);
 }

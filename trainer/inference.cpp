@@ -18,15 +18,18 @@ namespace fs = std::filesystem;
 /// A run's model; or its newest checkpoint, if it was killed before it wrote one.
 Weights find_weights(World& world, const Options& options, Console& console) {
   const auto file = options.out.empty() ? fs::path(options.init) : fs::path(options.out) / RunFiles::model_file;
-  if (options.out.empty() || !world.broadcast(fs::exists(file) ? "there" : "").empty())
+  if (options.out.empty() || !world.broadcast(fs::exists(file) ? "there" : "").empty()) {
     return read_weights(world, file);
+  }
   const auto checkpoint = RunFiles(world, options, true).load(console);
-  if (checkpoint)
+  if (checkpoint) {
     return {options.out, with_prefix(decode_safetensors(checkpoint->tensors).tensors, "model."),
             parse_state(checkpoint->state).card};
+  }
   world.together([&] {
-    if (options.init.empty())
+    if (options.init.empty()) {
       throw std::invalid_argument(fmt::format("{} holds no {} and no checkpoint", options.out, RunFiles::model_file));
+    }
   });
   return read_weights(world, options.init);
 }
@@ -38,16 +41,18 @@ ModelCard card_for(const Weights& weights, const Options& options) {
     throw std::invalid_argument(
         fmt::format("{} is for --model {}, not {}", weights.source, weights.card->model, options.model));
   }
-  if (options.model.empty())
+  if (options.model.empty()) {
     throw std::invalid_argument(fmt::format("{} does not say which model it is for; add --model", weights.source));
+  }
   const auto& model = find_model(options.model);
   ModelCard card{options.model, {}, imagenet_preprocessing(model.recipe.image_size, model.recipe.augment.resized_crop)};
   Graph graph(card.preprocessing.shape);
   model.build(graph, 1);
   const auto head = graph.layers()[graph.outputs().front().layer].name + ".bias";
-  if (!weights.tensors.contains(head))
+  if (!weights.tensors.contains(head)) {
     throw std::invalid_argument(
         fmt::format("{} is not for --model {}: it lacks {}", weights.source, options.model, head));
+  }
   for (std::int64_t i = 0; i < weights.tensors.at(head).numel(); ++i) card.classes.push_back(std::to_string(i));
   return card;
 }
@@ -74,8 +79,9 @@ void fit_data(Dataset& data, const ModelCard& card, bool named_classes) {
     const auto by_order = !named_classes && data.classes.size() == card.classes.size();
     const auto found = by_order ? card.classes.begin() + std::ssize(numbers)
                                 : std::find(card.classes.begin(), card.classes.end(), name);
-    if (found == card.classes.end())
+    if (found == card.classes.end()) {
       throw std::invalid_argument(fmt::format("{} has the class '{}', which the model does not know", data.path, name));
+    }
     numbers.push_back(static_cast<std::int32_t>(found - card.classes.begin()));
   }
   for (auto& label : data.labels) label = numbers.empty() ? 0 : numbers[label];

@@ -17,8 +17,9 @@ int load_and_run(const Options& options, yoke::World& world) {
   decltype(&yoke_trainer_main) entry = nullptr;
   world.together([&] {
     void* module = dlopen("$ORIGIN/../lib/yoke/trainer.so", RTLD_LAZY | RTLD_GLOBAL);
-    if (module == nullptr)
+    if (module == nullptr) {
       throw std::runtime_error(std::string("cannot load LibTorch; run scripts/setup again: ") + dlerror());
+    }
     entry = reinterpret_cast<decltype(entry)>(dlsym(module, "yoke_trainer_main"));
   });
   return entry(options, world);
@@ -31,8 +32,9 @@ int main(int argc, char** argv) {
   const auto has = [&](const char* word) { return std::count(arguments.begin(), arguments.end(), word) > 0; };
   if (has("--help") || has("-h") || has("--version")) {
     const char* task = std::getenv("SLURM_PROCID");
-    if (task == nullptr || task == std::string("0"))
+    if (task == nullptr || task == std::string("0")) {
       std::cout << (has("--version") ? "yoke " YOKE_VERSION "\n" : usage());
+    }
     return 0;
   }
   try {

@@ -68,8 +68,9 @@ class Reader {
     double value = 0;
     const auto [end, error] = std::from_chars(given.data(), given.data() + given.size(), value);
     const auto unit = units.find(boost::trim_copy(std::string(end)));
-    if (error != std::errc() || unit == units.end() || !(value * unit->second >= least && value < 1e6))
+    if (error != std::errc() || unit == units.end() || !(value * unit->second >= least && value < 1e6)) {
       refuse(name, takes);
+    }
     return value * unit->second;
   }
 

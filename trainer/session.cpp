@@ -99,9 +99,10 @@ void Session::open_data(const Model& model, const std::optional<ModelCard>& inhe
     }
   }
   world.together([&] {
-    if (data.classes.size() < 2)
+    if (data.classes.size() < 2) {
       throw std::invalid_argument(fmt::format("{} has only the class '{}'; give the folder above the classes",
                                               data.path, data.classes.front()));
+    }
     if (!data.files && options.image_size.value_or(data.shape.height) != data.shape.height) {
       throw std::invalid_argument(fmt::format("--image-size is for image folders; {} data keeps its size of {}x{}",
                                               data.kind, data.shape.height, data.shape.width));
@@ -140,8 +141,9 @@ void Session::restore(const Past& past) {
     if (stored.contains(name)) tensor.copy_(stored.at(name));
   }
   // On another number of ranks, each starts from the common ones.
-  if (past.state.world_size == world.size())
+  if (past.state.world_size == world.size()) {
     network->statistics().copy_(past.tensors.at("rank_statistics")[world.rank()]);
+  }
 }
 
 /// Returns why the batch is what it is, if that needs saying.

@@ -15,9 +15,10 @@ constexpr double adamw_weight_decay = 0.05;
 std::int64_t largest_that_fits(std::int64_t start, const Rehearsal& rehearse) {
   for (auto count = start;; count = (count + 1) / 2) {
     if (rehearse(count, false)) return count;
-    if (count == 1)
+    if (count == 1) {
       throw std::invalid_argument(
           "out of memory with a single sample; use a smaller model or image size, or raise --gpu-memory-limit");
+    }
   }
 }
 
@@ -93,8 +94,9 @@ std::int64_t choose_micro_batch(const Options& options, std::int64_t share, std:
   }
   const auto fits = largest_that_fits(start, rehearse);
   if (fits == start) return fits;
-  if (options.micro_batch)
+  if (options.micro_batch) {
     throw std::invalid_argument(fmt::format("out of memory with --micro-batch {}; {} fits", start, fits));
+  }
   // On a resume, the share may be larger than what was typed, as there may be fewer ranks.
   if (options.batch_per_gpu.value_or(0) >= share) {
     throw std::invalid_argument(

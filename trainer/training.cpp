@@ -222,8 +222,9 @@ class Loop {
     }
     state_.score = *score;
     state_.scored_step = state_.step;
-    if (score->total > 0 && score->correct > state_.best_correct)
+    if (score->total > 0 && score->correct > state_.best_correct) {
       std::tie(state_.best_correct, state_.best_step) = std::pair(score->correct, state_.step);
+    }
     if (auto* metrics = s_.files.metrics(); metrics != nullptr && score->total > 0) metrics->add_score(*score);
     s_.console.say(fmt::format(
         "epoch {}/{}  step {}  loss {:.4f}  {}{:.0f} img/s", state_.epoch + 1, settings_.epochs, state_.step,

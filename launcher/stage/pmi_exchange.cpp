@@ -14,15 +14,17 @@ constexpr std::size_t bytes_per_value = 400;
 
 std::string encoded(std::string_view bytes) {
   std::string text;
-  for (const unsigned char byte : bytes)
+  for (const unsigned char byte : bytes) {
     text += {static_cast<char>('a' + byte / 16), static_cast<char>('a' + byte % 16)};
+  }
   return text;
 }
 
 std::string decoded(std::string_view text) {
   std::string bytes;
-  for (std::size_t i = 0; i + 1 < text.size(); i += 2)
+  for (std::size_t i = 0; i + 1 < text.size(); i += 2) {
     bytes += static_cast<char>((text[i] - 'a') * 16 + text[i + 1] - 'a');
+  }
   return bytes;
 }
 

@@ -55,10 +55,10 @@ void relay(const slurm::Task& task, const Descriptor& requests, const Descriptor
     if (client.size() != task.size) {
       throw std::runtime_error(fmt::format("PMIx knows {} tasks, and Slurm {}", client.size(), task.size));
     }
-    int round = 0;
+
     for (auto request = receive(requests); !request.empty(); request = receive(requests)) {
       if (request.size() == 1) return slurm::PmixClient::abort(to_count(request[0]).value_or(1));
-      auto all = client.exchange(fmt::format("yoke.stage.{}", round++), request[1], exchange_limit);
+      auto all = client.exchange(client.unused_key("yoke.stage"), request[1], exchange_limit);
       all.insert(all.begin(), "");
       send(answers, all);
     }
@@ -101,8 +101,9 @@ class PmixExchange : public Exchange {
   Words all_gather(const std::string& mine) override {
     send(requests_.writer, {"gather", fmt::format("{} {}\n", node_, child_) + mine});
     auto answer = receive(answers_.reader);
-    if (answer.empty() || !answer[0].empty())
+    if (answer.empty() || !answer[0].empty()) {
       throw std::runtime_error(answer.empty() ? "the PMIx relay died" : answer[0]);
+    }
     answer.erase(answer.begin());
     relays_here_.clear();
     for (auto& part : answer) {

@@ -111,8 +111,9 @@ void become(const Rank& rank, const Words& program) {
 int supervise(const std::vector<Rank>& ranks, const Words& program, const Signals& signals, bool label) {
   Supervisor supervisor(signals, slurm::node_name(ranks.front().assignment.variables));
   const auto width = std::to_string(ranks.back().number).size();
-  for (const auto& rank : ranks)
+  for (const auto& rank : ranks) {
     supervisor.start(rank, program, label ? fmt::format("{:{}}: ", rank.number, width) : "");
+  }
   return supervisor.run();
 }
 

@@ -41,8 +41,9 @@ std::vector<slurm::Gpu> all_granted(const slurm::Grant& grant, const Machine& ma
   auto gpus = slurm::step_gpus(grant.in_step, known, machine.inventory);
   if (!gpus.empty()) return gpus;
   for (const auto& node : slurm::ask_job_nodes(value_of(environment, "SLURM_JOB_ID"), environment)) {
-    if (node.name == slurm::node_name(environment))
+    if (node.name == slurm::node_name(environment)) {
       gpus = slurm::step_gpus(grant.in_step, node.gpu_indexes, machine.inventory);
+    }
   }
   return gpus;
 }

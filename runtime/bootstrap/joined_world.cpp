@@ -156,8 +156,9 @@ void JoinedWorld::connect() {
     stop_for(failed, ranks[failed].error, ranks[failed].status, everywhere);
   }
   if (gpu_ == nullptr || !nccl_can_serve()) {
-    if (const int failed = first_with(&Introduction::ucx_error); !ucx_)
+    if (const int failed = first_with(&Introduction::ucx_error); !ucx_) {
       stop_for(failed, ranks[failed].ucx_error, 1, false);
+    }
     if (gpu_ != nullptr) device_ = gpu_->through_host(*ucx_, size(), pulse_);
     return ucx_->barrier();
   }
@@ -196,8 +197,9 @@ void JoinedWorld::together(const std::function<void()>& work) {
   host().all_reduce({outcome.data(), outcome.size(), DataType::int64}, Reduction::min, nullptr);
   const auto culprit = static_cast<int>(outcome[0] / statuses);
   // What only rank 0 does, it does for all.
-  if (culprit < size())
+  if (culprit < size()) {
     stop_for(culprit, message, static_cast<int>(outcome[0] % statuses), outcome[1] == 1 || culprit == 0);
+  }
 }
 
 void JoinedWorld::progress(const char* activity, std::int64_t step) {

@@ -38,8 +38,9 @@ void refuse_other_launchers(const Environment& environment) {
   // The name by which it was started, unless that now leads elsewhere.
   std::error_code error;
   const auto found = find_program(arguments.front(), environment);
-  if (!found || !std::filesystem::equivalent(*found, "/proc/self/exe", error))
+  if (!found || !std::filesystem::equivalent(*found, "/proc/self/exe", error)) {
     command[2] = std::filesystem::read_symlink("/proc/self/exe");
+  }
   throw std::runtime_error(
       fmt::format("cannot run {}: {}", command.front(), std::strerror(execute(command, environment))));
 }
@@ -63,8 +64,9 @@ int run(int argc, char** argv, const WorldOptions& options, const std::function<
   try {
     health::defer_stop_signals();
     const auto environment = current_environment();
-    if (value_of(environment, slurm::placed_variable) != slurm::step_name(environment))
+    if (value_of(environment, slurm::placed_variable) != slurm::step_name(environment)) {
       hand_over({argv, argv + argc}, environment);
+    }
     return run_as_rank(options, environment, body);
   } catch (const Stopped& stopped) {
     return stopped.status;

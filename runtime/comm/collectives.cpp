@@ -78,8 +78,9 @@ void all_reduce(Links& links, Buffer buffer, Reduction reduction) {
     reducer.trade(peer, given, kept);
     rounds.push_back({peer, kept, given});
   }
-  for (auto round = rounds.rbegin(); round != rounds.rend(); ++round)
+  for (auto round = rounds.rbegin(); round != rounds.rend(); ++round) {
     links.transfer(round->peer, round->kept, round->peer, round->given);
+  }
   if (paired) links.transfer(links.rank + 1, all, Links::nobody, {});
 }
 
@@ -89,8 +90,9 @@ void broadcast(Links& links, Bytes data, int root) {
   const int place = (links.rank - root + links.size) % links.size;
   for (auto distance = static_cast<int>(std::bit_ceil(static_cast<unsigned>(links.size))) / 2; distance > 0;
        distance /= 2) {
-    if (place % (2 * distance) == distance)
+    if (place % (2 * distance) == distance) {
       links.transfer(Links::nobody, {}, (place - distance + root) % links.size, data);
+    }
     if (place % (2 * distance) == 0 && place + distance < links.size) {
       links.transfer((place + distance + root) % links.size, data, Links::nobody, {});
     }

@@ -83,8 +83,9 @@ class UcxCommunicator : public Communicator {
   }
 
   void broadcast(void* data, std::size_t bytes, int root, Stream /*stream*/) override {
-    if (root < 0 || root >= links_.size)
+    if (root < 0 || root >= links_.size) {
       throw std::invalid_argument(fmt::format("there is no rank {} to broadcast from", root));
+    }
     const auto turn = catch_up(may_spin_);
     comm::broadcast(links_, {static_cast<std::byte*>(data), bytes}, root);
   }

@@ -127,8 +127,9 @@ void Monitor::watch() {
     if (!neighbours_.empty()) setup_.transport->receive(0, &incoming_, sizeof incoming_, receiving_);
     send(State::running);
   } catch (const CommunicationError& error) {
-    if (setup_.rank == 0)
+    if (setup_.rank == 0) {
       setup_.say(fmt::format("warning: no heartbeats, so a failed rank may not be named: {}", error.what()));
+    }
     neighbours_.clear();
   }
   std::uint64_t reported = 0;

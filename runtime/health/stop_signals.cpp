@@ -18,8 +18,9 @@ void note(int signal) {
   if (signal != SIGINT) return;
   // One Ctrl-C may arrive twice, but not seconds apart. Then the user does not want to wait.
   std::time_t first = 0;
-  if (!first_interrupt.compare_exchange_strong(first, std::time(nullptr)) && std::time(nullptr) > first + 1)
+  if (!first_interrupt.compare_exchange_strong(first, std::time(nullptr)) && std::time(nullptr) > first + 1) {
     _exit(128 + SIGINT);
+  }
 }
 
 void mask_user_signals(int how) {

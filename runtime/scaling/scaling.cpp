@@ -23,8 +23,9 @@ double Schedule::rate_after(std::int64_t samples) const {
   };
   if (samples < warmup_samples) return std::lerp(start, peak, part(samples, warmup_samples));
   if (decay == Decay::constant) return peak;
-  if (decay == Decay::step)
+  if (decay == Decay::step) {
     return peak * (4 * samples >= 3 * total_samples ? 0.01 : 2 * samples >= total_samples ? 0.1 : 1);
+  }
   return peak * (1 + std::cos(std::numbers::pi * part(samples - warmup_samples, total_samples - warmup_samples))) / 2;
 }
 

@@ -57,8 +57,9 @@ class GradientSum::Buckets {
     if (!buckets_.empty()) all_reduce(world_.device(), fill(buckets_.back()));
     for (const auto& bucket : buckets_) {
       if (compress_) bucket.flat.copy_(bucket.wire);
-      for (std::size_t i = 0; i < bucket.members.size(); ++i)
+      for (std::size_t i = 0; i < bucket.members.size(); ++i) {
         parameters_[bucket.members[i]].mutable_grad() = bucket.views[i];
+      }
     }
   }
 
@@ -86,8 +87,9 @@ class GradientSum::Buckets {
       const auto& parameter = parameters_[index];
       const bool full =
           !buckets_.empty() && buckets_.back().elements * parameter.element_size() >= enough && remaining > enough / 16;
-      if (buckets_.empty() || full || parameters_[buckets_.back().members[0]].dtype() != parameter.dtype())
+      if (buckets_.empty() || full || parameters_[buckets_.back().members[0]].dtype() != parameter.dtype()) {
         buckets_.emplace_back();
+      }
       auto& bucket = buckets_.back();
       bucket_of_[index] = buckets_.size() - 1;
       bucket.members.push_back(index);
@@ -122,8 +124,9 @@ class GradientSum::Buckets {
     if (!armed_) return;
     if (steps_ == 1) arrivals_.push_back(static_cast<std::int64_t>(index));
     --buckets_[bucket_of_[index]].missing;
-    while (started_ + 1 < buckets_.size() && buckets_[started_].missing == 0)
+    while (started_ + 1 < buckets_.size() && buckets_[started_].missing == 0) {
       start_sum(world_.device(), fill(buckets_[started_++]));
+    }
   }
 
   const at::Tensor& fill(const Bucket& bucket) {

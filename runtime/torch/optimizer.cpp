@@ -48,8 +48,9 @@ Optimizer::Optimizer(const NamedTensors& parameters, const OptimizerOptions& opt
     auto& group = groups_[parameter.dim() > 1 || options.weight_decay == 0 ? 0 : 1];
     group.parameters.push_back(parameter);
     // Starting from zero, SGD's first step is like any other.
-    if (adam || options.momentum > 0)
+    if (adam || options.momentum > 0) {
       group.first_moments.push_back(state_["momentum." + name] = at::zeros_like(parameter));
+    }
     if (!adam) continue;
     group.second_moments.push_back(state_["variance." + name] = at::zeros_like(parameter));
     group.steps.push_back(state_["steps"]);

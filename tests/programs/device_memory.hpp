@@ -61,8 +61,9 @@ class DeviceMemory {
 
   template <class... Arguments>
   static void cuda(const char* name, Arguments... arguments) {
-    if (const int error = find<Arguments...>(name)(arguments...); error != 0)
+    if (const int error = find<Arguments...>(name)(arguments...); error != 0) {
       throw std::runtime_error(name + (" returned " + std::to_string(error)));
+    }
   }
 
   bool on_gpu_;

@@ -83,8 +83,9 @@ bool all_reached(const ncclComm& comm, long round) {
 }
 
 void meet(ncclComm& comm) {
-  for (const long round = ++comm.shared->arrived[comm.rank]; !all_reached(comm, round);)
+  for (const long round = ++comm.shared->arrived[comm.rank]; !all_reached(comm, round);) {
     std::this_thread::sleep_for(100us);
+  }
 }
 
 ncclResult_t collective(ncclComm_t comm, cudaStream_t stream, std::array<long, 3> call, const void* mine,
@@ -148,8 +149,9 @@ ncclResult_t ncclAllReduce(const void* mine, void* out, size_t count, ncclDataTy
   const auto bytes = count * yoke::comm::size_of(own_type);
   return collective(comm, stream, {static_cast<long>(count), type, op}, mine, bytes, [=] {
     std::memcpy(out, comm->shared->data[0].data(), bytes);
-    for (int rank = 1; rank < comm->size; ++rank)
+    for (int rank = 1; rank < comm->size; ++rank) {
       yoke::comm::reduce({out, count, own_type}, comm->shared->data[rank].data(), reduction);
+    }
   });
 }
 
@@ -162,8 +164,9 @@ ncclResult_t ncclBroadcast(const void* mine, void* out, size_t bytes, ncclDataTy
 ncclResult_t ncclAllGather(const void* mine, void* out, size_t bytes, ncclDataType_t type, ncclComm_t comm,
                            cudaStream_t stream) {
   return collective(comm, stream, {static_cast<long>(bytes), type, -1}, mine, bytes, [=] {
-    for (int rank = 0; rank < comm->size; ++rank)
+    for (int rank = 0; rank < comm->size; ++rank) {
       std::memcpy(static_cast<char*>(out) + rank * bytes, comm->shared->data[rank].data(), bytes);
+    }
   });
 }
 

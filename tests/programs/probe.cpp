@@ -136,8 +136,9 @@ int collectives(World& world) {
   }
   check_overlap(world);
   check_barrier(world);
-  if (world.rank() == 0)
+  if (world.rank() == 0) {
     fmt::print("{} ranks agree over {} and {}\n", world.size(), world.device().backend(), world.host().backend());
+  }
   return 0;
 }
 
@@ -147,8 +148,9 @@ int traffic(World& world) {
   world.host().all_reduce({values.data(), values.size()}, Reduction::sum, nullptr);
   sent = static_cast<std::int64_t>(world.host().bytes_sent()) - sent;
   world.host().all_reduce({&sent, 1, DataType::int64}, Reduction::max, nullptr);
-  if (world.rank() == 0)
+  if (world.rank() == 0) {
     fmt::print("{}\n", static_cast<double>(sent) / static_cast<double>(values.size() * sizeof(float)));
+  }
   return 0;
 }
 

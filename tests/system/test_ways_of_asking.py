@@ -159,6 +159,7 @@ def test_variables_from_another_jobs_step_are_dropped(slurm):
         assert ranks[0]["cpus"] != ranks[1]["cpus"]
 
 
-def test_a_script_runs_one_program_after_another_as_the_same_ranks(slurm):
-    done = slurm(UNEVEN).run("yrun -N2 --gres=gpu:2 sh -c 'probe && probe'")
+@pytest.mark.parametrize("launcher", ["yrun", "srun --mpi=pmix -n4"])
+def test_a_script_runs_one_program_after_another_as_the_same_ranks(slurm, launcher):
+    done = slurm(UNEVEN).run(f"{launcher} -N2 --gres=gpu:2 sh -c 'probe && probe'")
     assert [rank["rank"] for rank in done.ranks()] == [0, 0, 1, 1, 2, 2, 3, 3]

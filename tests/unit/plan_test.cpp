@@ -101,8 +101,9 @@ void check_locality(const Case& c, const Plan& result) {
     all_local = false;
     // Only because others need every local core as their only one.
     for (const auto& other : result.ranks) {
-      if (result.cores >= c.gpus.size() && !common(other.cpus, local).empty())
+      if (result.cores >= c.gpus.size() && !common(other.cpus, local).empty()) {
         REQUIRE(common(other.cpus, local).size() <= 3);
+      }
       REQUIRE(common(other.spare_cpus, local).empty());
     }
   }

@@ -103,8 +103,9 @@ TEST_CASE("Slurm's lists") {
   CHECK(join(expand_hosts("n[009-011,7],m5,r[1-2]c[0-1]"), " ") == "n009 n010 n011 n7 m5 r1c0 r1c1 r2c0 r2c1");
   CHECK(expand_counts("2(x3),1") == std::vector{2, 2, 2, 1});
   CHECK(total(gpus_in_gres("gpu,gpu:1g.5gb:2,gres/gpu:a=3,gpumem:9,shard:4")) == 6);
-  for (const char* bad : {"n[1-1000000000]", "n[3-1]", "n[1", "n]", "a[0-999]b[0-999]"})
+  for (const char* bad : {"n[1-1000000000]", "n[3-1]", "n[1", "n]", "a[0-999]b[0-999]"}) {
     CHECK_THROWS_WITH(expand_hosts(bad), contains(bad));
+  }
   CHECK_THROWS_WITH(expand_counts("1(x1000000000)"), contains("at most"));
 }
 

@@ -106,10 +106,12 @@ TEST_CASE("a config file reads the same however it was saved") {
 }
 
 TEST_CASE("names stay text in a spreadsheet") {
-  for (const std::string name : {"cat", "7", "a,b", "2 cats", "photos/1.jpg", "марка"})
+  for (const std::string name : {"cat", "7", "a,b", "2 cats", "photos/1.jpg", "марка"}) {
     CHECK(csv_text(name) == '"' + name + '"');
-  for (const std::string name : {"=1+1", "+x", "-x", "@x", "007", "1e5", "3-4", "1/2", "TRUE", "MARCH1", "1.50"})
+  }
+  for (const std::string name : {"=1+1", "+x", "-x", "@x", "007", "1e5", "3-4", "1/2", "TRUE", "MARCH1", "1.50"}) {
     CHECK(csv_text(name) == "\"'" + name + '"');
+  }
   CHECK(csv_text("a\"b") == "\"a\"\"b\"");
 }
 

@@ -15,8 +15,9 @@ std::vector<std::filesystem::path> visible_files(const std::filesystem::path& fo
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
     std::error_code ignored;
-    if (!entry.path().filename().string().starts_with('.') && entry.is_regular_file(ignored))
+    if (!entry.path().filename().string().starts_with('.') && entry.is_regular_file(ignored)) {
       files.push_back(entry.path());
+    }
   }
   if (error) throw std::invalid_argument(fmt::format("cannot read {}: {}", folder.string(), error.message()));
   std::sort(files.begin(), files.end());

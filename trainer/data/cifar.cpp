@@ -69,8 +69,9 @@ std::optional<Arrays> find_cifar(const fs::path& folder) {
   const auto named_so = [](const Batch& batch) {
     return boost::icontains(batch.path.filename().string(), "batch") || batch.path.stem() == "train";
   };
-  if (whole_records[1] + whole_records[2] == 0 && std::none_of(batches.begin(), batches.end(), named_so))
+  if (whole_records[1] + whole_records[2] == 0 && std::none_of(batches.begin(), batches.end(), named_so)) {
     return std::nullopt;
+  }
 
   const bool hundred =
       whole_records[2] > whole_records[1] || (whole_records[2] == whole_records[1] && fs::exists(folder / "train.bin"));
@@ -91,9 +92,10 @@ std::optional<Arrays> find_cifar(const fs::path& folder) {
     batch.records = bytes / record;
     (for_training(batch) ? arrays.train : arrays.test) += batch.records;
   }
-  if (arrays.train == 0)
+  if (arrays.train == 0) {
     throw std::invalid_argument(
         fmt::format("{} has a CIFAR batch for testing, and none for training", folder.string()));
+  }
   arrays.stored = arrays.train + arrays.test;
   arrays.classes = names_in(folder / (hundred ? "fine_label_names.txt" : "batches.meta.txt"));
   arrays.read = [batches, label_bytes](std::uint8_t* pixels, std::int32_t* labels, const auto& progress) {

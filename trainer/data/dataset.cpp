@@ -82,9 +82,10 @@ std::optional<Arrays> find_arrays(const std::string& path) {
     if (auto arrays = find_idx(folder / below)) return arrays;
     if (auto arrays = find_cifar(folder / below)) return arrays;
   }
-  if (is_file)
+  if (is_file) {
     throw std::invalid_argument(
         fmt::format("--data {} is not an IDX file or a CIFAR batch; if it is an archive, unpack it", path));
+  }
   return std::nullopt;
 }
 
@@ -101,8 +102,9 @@ void load_arrays(World& world, const Arrays& arrays, const DataRequest& request,
   data.shape = arrays.shape;
   data.labels.assign(labels, labels + arrays.stored);
   const std::size_t classes = *std::max_element(data.labels.begin(), data.labels.end()) + 1;
-  if (arrays.classes.size() >= classes)
+  if (arrays.classes.size() >= classes) {
     std::transform(arrays.classes.begin(), arrays.classes.end(), std::back_inserter(data.classes), as_text);
+  }
   while (data.classes.size() < classes) data.classes.push_back(std::to_string(data.classes.size()));
   finish(world, data, request, arrays.train, arrays.train + arrays.test,
          {reinterpret_cast<const char*>(data.pixels.get()), static_cast<std::size_t>(pixel_bytes)});
@@ -113,8 +115,9 @@ Dataset load_files(World& world, const DataRequest& request, const fs::path& roo
   std::string packed;
   world.together([&] {
     if (world.rank() == 0) packed = pack(list());
-    if (request.for_files.shape.channels % 2 == 0)
+    if (request.for_files.shape.channels % 2 == 0) {
       throw std::invalid_argument("image files have 1 or 3 channels, and this model takes neither");
+    }
   });
   auto listing = unpack(world.broadcast(std::move(packed)));
   Dataset data{request.path,
@@ -153,8 +156,9 @@ Dataset open_dataset(World& world, const DataRequest& request) {
   const auto seen = arrays ? fmt::format("{} {} {}", arrays->train, arrays->test, arrays->shape.size()) : "";
   const auto seen_first = world.broadcast(seen);
   world.together([&] {
-    if (seen != seen_first)
+    if (seen != seen_first) {
       throw std::invalid_argument(fmt::format("{} holds other data here than on rank 0's node", data.path));
+    }
   });
   if (arrays) {
     load_arrays(world, *arrays, request, data);

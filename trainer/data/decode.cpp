@@ -75,8 +75,9 @@ Image decode_bmp_or_gif(std::string_view file) {
   int width = 0;
   int height = 0;
   const auto* bytes = reinterpret_cast<const stbi_uc*>(file.data());
-  if (stbi_info_from_memory(bytes, static_cast<int>(file.size()), &width, &height, nullptr) == 0)
+  if (stbi_info_from_memory(bytes, static_cast<int>(file.size()), &width, &height, nullptr) == 0) {
     throw std::runtime_error("damaged or unsupported header");
+  }
   check_pixel_count(width, std::abs(static_cast<std::int64_t>(height)));
   Source source{file};
   const stbi_io_callbacks callbacks{[](void* from, char* into, int size) {

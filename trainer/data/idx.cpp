@@ -45,9 +45,10 @@ class IdxFile {
       claimed *= static_cast<double>(size);
     }
     if (claimed == 0) refuse(path_, "holds no samples");
-    if (claimed > room)
+    if (claimed > room) {
       refuse(path_,
              fmt::format("is damaged or cut short: its header claims {:.0f} bytes, more than the file holds", claimed));
+    }
     return sizes;
   }
 
@@ -60,8 +61,9 @@ class IdxFile {
     int error = Z_OK;
     const bool ended = gzgetc(file_.get()) < 0;
     gzerror(file_.get(), &error);
-    if (!ended || error != Z_OK)
+    if (!ended || error != Z_OK) {
       refuse(path_, ended ? "is damaged or cut short; get it again" : "is damaged: it holds more than its header says");
+    }
   }
 
  private:
@@ -109,8 +111,9 @@ void read_split(const Split& split, std::uint8_t* pixels, std::int32_t* labels, 
   IdxFile images(split.images.path);
   images.read_header();
   const auto bytes = count * check(split).size();
-  for (std::int64_t done = 0; done < bytes; done += piece, progress())
+  for (std::int64_t done = 0; done < bytes; done += piece, progress()) {
     images.read(pixels + done, std::min(piece, bytes - done));
+  }
   images.expect_end();
   IdxFile names(split.labels.path);
   names.read_header();
@@ -130,8 +133,9 @@ std::optional<Arrays> find_idx(const fs::path& folder) {
     const auto name = boost::to_lower_copy(path.filename().string());
     if (name.ends_with(".bin")) continue;  // a CIFAR record may begin as a header does
     const Found found{path, IdxFile(path).read_header()};
-    if (found.sizes.empty() && (name.ends_with("-ubyte") || name.ends_with("-ubyte.gz")))
+    if (found.sizes.empty() && (name.ends_with("-ubyte") || name.ends_with("-ubyte.gz"))) {
       refuse(path, "is damaged: it has no IDX header");
+    }
     const bool for_testing =
         boost::contains(name, "t10k") || boost::contains(name, "test") || boost::contains(name, "val");
     if (!found.sizes.empty()) file_under(for_testing ? test : train, found);

@@ -48,8 +48,9 @@ std::string read_whole(const std::string& path) {
   if (error) throw std::runtime_error(error.message());
   if (size > largest_file) throw std::runtime_error("it is larger than 512 MiB");
   std::string bytes(size, '\0');
-  if (!std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes)))
+  if (!std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes))) {
     throw std::runtime_error(std::strerror(errno));
+  }
   return bytes;
 }
 
@@ -114,8 +115,9 @@ void ImageFiles::load(std::int64_t sample, std::optional<Random> random, std::ui
            random ? random_crop(size, shape_, *random) : centre_crop(size, shape_, crop_ratio_),
            static_cast<int>(shape_.width), static_cast<int>(shape_.height), colour.empty() ? out : colour.data());
   // For a model that was trained on grey: ITU-R 601 luma.
-  for (std::size_t i = 0; i < colour.size(); i += 3)
+  for (std::size_t i = 0; i < colour.size(); i += 3) {
     *out++ = (299 * colour[i] + 587 * colour[i + 1] + 114 * colour[i + 2] + 500) / 1000;
+  }
 }
 
 }  // namespace yoke::trainer

@@ -28,8 +28,9 @@ std::vector<fs::directory_entry> entries_of(const fs::path& folder) {
   std::error_code error;
   for (const auto& entry : fs::directory_iterator(folder, error)) {
     const auto name = entry.path().filename().string();
-    if (!name.starts_with('.') && name != "__MACOSX" && name != "@eaDir" && name != "lost+found")
+    if (!name.starts_with('.') && name != "__MACOSX" && name != "@eaDir" && name != "lost+found") {
       entries.push_back(entry);
+    }
   }
   if (error) throw std::invalid_argument(fmt::format("cannot read {}: {}", folder.string(), error.message()));
   std::sort(entries.begin(), entries.end(), [](auto& a, auto& b) { return a.path().native() < b.path().native(); });
@@ -47,8 +48,9 @@ bool is_picture(const fs::directory_entry& entry) {
                                              ".gif", ".webp", ".tif", ".tiff", ".heic", ".avif"};
   std::error_code error;
   const bool regular = entry.is_regular_file(error);
-  if (endings.contains(boost::to_lower_copy(entry.path().extension().string())))
+  if (endings.contains(boost::to_lower_copy(entry.path().extension().string()))) {
     return regular || entry.is_symlink(error);
+  }
   std::array<char, 18> start{};
   return regular &&
          is_image({start.data(),
@@ -60,8 +62,9 @@ Files pictures_under(const fs::path& top, const Progress& progress) {
   Files files;
   // A link back to a folder above would bring in the other classes.
   std::set<fs::path> seen;
-  for (auto above = fs::canonical(fs::absolute(top).parent_path()); seen.insert(above).second;)
+  for (auto above = fs::canonical(fs::absolute(top).parent_path()); seen.insert(above).second;) {
     above = above.parent_path();
+  }
   seen.erase(fs::canonical(top));
   for (std::vector<fs::path> folders{top}; !folders.empty(); progress()) {
     const auto folder = folders.back();

@@ -50,8 +50,9 @@ at::Tensor Learner::learn_from(const Batch& batch, const Pass& pass) {
   };
   const auto loss = loss_of(logits.front());
   auto all_heads = loss;
-  for (std::size_t i = 1; i < logits.size(); ++i)
+  for (std::size_t i = 1; i < logits.size(); ++i) {
     all_heads = all_heads + loss_of(logits[i]) * network_.graph().outputs()[i].weight;
+  }
   all_heads.backward(optimizer_.scaled(pass.stand_in ? no_loss_ : sample_weight_));
   return pass.stand_in ? no_loss_ : loss.detach();
 }

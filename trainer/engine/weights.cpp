@@ -47,8 +47,9 @@ bool load_weights(const Weights& weights, const Network& network, const std::str
     const bool in_head = std::count(heads.begin(), heads.end(), name.substr(0, name.rfind('.'))) > 0;
     const auto given = weights.tensors.find(name);
     const bool absent = given == weights.tensors.end();
-    if ((in_head && new_classes) || name.ends_with(".num_batches_tracked") || (absent && name.starts_with("aux")))
+    if ((in_head && new_classes) || name.ends_with(".num_batches_tracked") || (absent && name.starts_with("aux"))) {
       continue;
+    }
     if (absent) throw refuse("it lacks " + name);
     if (given->second.sizes() != tensor.sizes()) {
       throw refuse(fmt::format("its {} is {}, and this data needs {}", name, fmt::join(given->second.sizes(), "x"),

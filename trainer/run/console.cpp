@@ -51,18 +51,21 @@ void Console::show_progress(const RunState& state, std::int64_t epoch_size, doub
 void Console::show_placement(const World& world, const std::string& device) {
   constexpr int most_listed = 16;
   say(fmt::format("world  {} rank{} on {}", world.size(), world.size() == 1 ? "" : "s", device));
-  for (int rank = 0; rank < std::min(world.size(), most_listed); ++rank)
+  for (int rank = 0; rank < std::min(world.size(), most_listed); ++rank) {
     say(fmt::format("       rank {}: {}", rank, describe(world.members()[rank])));
-  if (world.size() > most_listed)
+  }
+  if (world.size() > most_listed) {
     say(fmt::format("       and {} more, listed in summary.json", world.size() - most_listed));
+  }
 }
 
 void Console::show_arithmetic(const Settings& settings, int ranks, std::int64_t epoch_size,
                               const std::string& batch_reason) {
   const auto global = settings.global_batch;
   auto batch = fmt::format("batch  {} a rank x {} = {}", share_of(global, ranks), ranks, global);
-  if (settings.micro_batch < share(global, 0, ranks).count)
+  if (settings.micro_batch < share(global, 0, ranks).count) {
     batch += fmt::format(", accumulated in pieces of {}", settings.micro_batch);
+  }
   say(fmt::format("{}; {} steps an epoch", batch, (epoch_size + global - 1) / global));
   if (!batch_reason.empty()) say("       " + batch_reason);
 

@@ -39,9 +39,10 @@ void Metrics::flush() {
   std::fstream file(path_, std::ios::in | std::ios::out | std::ios::binary);
   file.seekp(static_cast<std::streamoff>(written_)) << pending_;
   file.close();
-  if (!file)
+  if (!file) {
     throw std::runtime_error(
         fmt::format("cannot write {}: {}. The checkpoints are whole", path_.string(), std::strerror(errno)));
+  }
   written_ += std::exchange(pending_, {}).size();
 }
 

@@ -9,8 +9,9 @@
 namespace yoke::comm::cuda {
 
 inline void check(cudaError_t error, const char* doing) {
-  if (error != cudaSuccess)
+  if (error != cudaSuccess) {
     throw std::runtime_error(std::string("CUDA cannot ") + doing + ": " + cudaGetErrorString(error));
+  }
 }
 
 template <class T>

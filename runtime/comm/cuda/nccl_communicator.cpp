@@ -136,8 +136,9 @@ void NcclCommunicator::all_reduce(Buffer buffer, Reduction reduction, Stream str
 }
 
 void NcclCommunicator::broadcast(void* data, std::size_t bytes, int root, Stream stream) {
-  if (bytes > 0)
+  if (bytes > 0) {
     launch(stream, [&] { return ncclBroadcast(data, data, bytes, ncclUint8, root, comm_, stream_.get()); });
+  }
   rejoin(stream);
 }
 

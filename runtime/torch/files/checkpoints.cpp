@@ -26,8 +26,9 @@ std::map<std::int64_t, fs::path, std::greater<>> list(const fs::path& folder) {
   if (!fs::exists(folder)) return found;
   for (const auto& entry : fs::directory_iterator(folder)) {
     const auto name = entry.path().filename().string();
-    if (const auto step = name.starts_with("step-") ? to_count(name.substr(5)) : std::nullopt)
+    if (const auto step = name.starts_with("step-") ? to_count(name.substr(5)) : std::nullopt) {
       found[*step] = entry.path();
+    }
   }
   return found;
 }
@@ -147,8 +148,9 @@ void Checkpoints::save(Checkpoint checkpoint, std::int64_t best_step, const fs::
 }
 
 void Checkpoints::check(bool wait) {
-  if (saving_.valid() && (wait || saving_.wait_for(std::chrono::seconds(0)) == std::future_status::ready))
+  if (saving_.valid() && (wait || saving_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)) {
     save_time_ = saving_.get();
+  }
 }
 
 }  // namespace yoke

@@ -29,8 +29,9 @@ class FolderLock::Lease {
   Lease(const std::filesystem::path& folder, const Progress& progress) : path_(folder / ".lock") {
     std::error_code error;
     std::filesystem::create_directories(folder, error);
-    if (error)
+    if (error) {
       throw std::invalid_argument(fmt::format("cannot make the folder {}: {}", folder.string(), error.message()));
+    }
     file_ = Descriptor(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
     if (!file_) {
       error.assign(errno, std::generic_category());
@@ -49,8 +50,10 @@ class FolderLock::Lease {
     renewer_ = std::jthread([this](const std::stop_token& stop) {
       std::mutex mutex;
       std::unique_lock held(mutex);
-      while (!std::condition_variable_any().wait_for(held, stop, renewal_period, [&] { return stop.stop_requested(); }))
+      while (
+          !std::condition_variable_any().wait_for(held, stop, renewal_period, [&] { return stop.stop_requested(); })) {
         renew();
+      }
     });
   }
 

@@ -24,8 +24,9 @@ std::uint64_t size_in(const json& value) {
 
 TensorEntry parse_entry(const std::string& name, const json& entry, std::string_view data) {
   TensorEntry tensor{name, entry.at("dtype"), {}, {}};
-  if (!widths.contains(tensor.type))
+  if (!widths.contains(tensor.type)) {
     throw std::invalid_argument(fmt::format("{} has the unsupported type {}", name, tensor.type));
+  }
   const auto begin = size_in(entry.at("data_offsets").at(0));
   const auto end = size_in(entry.at("data_offsets").at(1));
   if (begin > end || end > data.size()) {
@@ -37,8 +38,9 @@ TensorEntry parse_entry(const std::string& name, const json& entry, std::string_
     sane = sane && size_in(extent) < 1ULL << 40 && !__builtin_mul_overflow(bytes, size_in(extent), &bytes);
     if (sane) tensor.shape.push_back(extent);
   }
-  if (!sane || bytes != end - begin)
+  if (!sane || bytes != end - begin) {
     throw std::invalid_argument(fmt::format("the shape of {} does not match its bytes", name));
+  }
   tensor.bytes = data.substr(begin, bytes);
   return tensor;
 }

@@ -1,0 +1,41 @@
+// The threads that run beside training, here so that ThreadSanitizer sees them.
+
+#include <atomic>
+
+#include "tests/unit/catch.hpp"
+#include "tests/unit/scratch.hpp"
+#include "topology/bind.hpp"
+#include "trainer/data/thread_pool.hpp"
+#include "yoke/torch/run_folder.hpp"
+
+using namespace yoke;
+
+TEST_CASE("the loader's threads do each piece of work once") {
+  const int cpu = topology::current_cpus().front();
+  trainer::ThreadPool pool({cpu, cpu, cpu});
+  std::vector<std::vector<int>> done(20);
+  std::vector<std::future<void>> loops;
+  for (std::size_t size = 0; size < done.size(); ++size) {
+    done[size].resize(size);
+    loops.push_back(pool.for_each(size, [&counts = done[size]](std::size_t i) { ++counts[i]; }));
+  }
+  for (std::size_t size = 0; size < done.size(); ++size) {
+    loops[size].get();
+    CHECK(done[size] == std::vector<int>(size, 1));
+  }
+}
+
+TEST_CASE("checkpoints are written in the background, under a lock") {
+  const Scratch scratch;
+  const FolderLock lock(scratch.path());
+  std::atomic<int> progress = 0;
+  Checkpoints checkpoints(scratch.path() / "checkpoints", [&] { ++progress; });
+  for (int step = 1; step <= 6; ++step)
+    checkpoints.save({step, "{}", std::string(100, static_cast<char>(step))}, 2, {});
+  checkpoints.check(true);
+  std::vector<std::string> notes;
+  CHECK(checkpoints.load(notes, false).value_or(Checkpoint{}).tensors == std::string(100, 6));
+  CHECK(std::distance(std::filesystem::directory_iterator(scratch.path() / "checkpoints"), {}) == 4);
+  CHECK(progress > 6);
+  CHECK_THROWS_WITH(FolderLock(scratch.path()), contains("another run is writing"));
+}
