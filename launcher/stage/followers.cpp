@@ -5,14 +5,22 @@
 namespace yoke::launcher {
 namespace {
 
+int join_signal() { return SIGRTMIN; }
+int leave_signal() { return SIGRTMIN + 1; }
+
 class Leader : public Exchange {
  public:
   Leader(std::unique_ptr<Exchange> exchange, std::vector<pid_t> followers)
       : exchange_(std::move(exchange)), followers_(std::move(followers)) {}
 
   Words all_gather(const std::string& mine) override {
-    for (const pid_t follower : followers_) kill(follower, SIGRTMIN);
+    for (const pid_t follower : followers_) kill(follower, join_signal());
     return exchange_->all_gather(mine);
+  }
+
+  void hand_over() override {
+    for (const pid_t follower : followers_) kill(follower, leave_signal());
+    exchange_->hand_over();
   }
 
   void abort(int status) override { exchange_->abort(status); }
@@ -37,11 +45,14 @@ std::unique_ptr<Exchange> lead_or_follow(std::unique_ptr<Exchange> exchange, int
   if (leads) return std::make_unique<Leader>(std::move(exchange), std::vector(pids.begin() + 1, pids.end()));
 
   sigemptyset(&signals);
-  sigaddset(&signals, SIGRTMIN);
+  sigaddset(&signals, join_signal());
+  sigaddset(&signals, leave_signal());
   constexpr timespec pause{0, 100'000'000};
-  while (kill(pids.front(), 0) == 0) {
-    if (sigtimedwait(&signals, nullptr, &pause) == SIGRTMIN) exchange->all_gather({});
+  for (int signal = 0; signal != leave_signal() && kill(pids.front(), 0) == 0;) {
+    signal = sigtimedwait(&signals, nullptr, &pause);
+    if (signal == join_signal()) exchange->all_gather({});
   }
+  exchange->hand_over();
   return nullptr;
 }
 

@@ -11,7 +11,7 @@
 namespace yoke::launcher {
 
 /// Collective. Returns the leader's exchange, which calls its followers. In a follower it returns null, and only once
-/// the leader has ended. `neighbours` are the ids of this node's tasks, the leader's first.
+/// the leader has handed over or ended. `neighbours` are the ids of this node's tasks, the leader's first.
 std::unique_ptr<Exchange> lead_or_follow(std::unique_ptr<Exchange> exchange, int task,
                                          const std::vector<int>& neighbours);
 

@@ -83,6 +83,7 @@ int run_in_step(const Stage& stage) {
   }
   // Leaving without the relay's farewell makes Slurm end the step, which is right if ranks elsewhere wait for ours.
   if (relay_is_busy()) _exit(status == 0 ? 1 : status);
+  if (exchange) exchange->hand_over();  // a script may go on to another program
   return status;
 }
 

@@ -33,13 +33,21 @@ void expect(bool holds, const std::string& what) {
 }
 
 int where(World& world) {
+  // Only what tests look at, as their logs may be public.
+  auto variables = current_environment();
+  std::erase_if(variables, [](const auto& variable) {
+    const Words wanted{"SLURM",     "YOKE_", "MASTER_", "CUDA_",  "OMP_",
+                       "PMIX_RANK", "RANK",  "LOCAL_",  "WORLD_", "GROUP_RANK"};
+    return variable.first == "SLURM_JWT" ||
+           std::ranges::none_of(wanted, [&](auto& start) { return variable.first.starts_with(start); });
+  });
   int policy = 0;
   syscall(SYS_get_mempolicy, &policy, nullptr, 0, nullptr, 0);
   const nlohmann::json mine{{"rank", world.rank()},
                             {"size", world.size()},
                             {"cpus", topology::current_cpus()},
                             {"memory_policy", policy},
-                            {"env", current_environment()}};
+                            {"env", variables}};
   for (const auto& line : world.gather(mine.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace))) {
     if (world.rank() == 0) std::cout << line << '\n';
   }
