@@ -74,7 +74,9 @@ def disturb(out: Path, chance: random.Random) -> tuple[str, float]:
         time.sleep(0.01)
     require(not processes(out), f"{fault.name} left {processes(out)}")
     require(run.returncode not in (0, 2) and "damaged" not in errors, f"after {fault.name}: {errors}")
-    return fault.name, time.monotonic() - hit
+    took = time.monotonic() - hit
+    require(took < (TIMEOUT + 5 if fault == signal.SIGSTOP else 10), f"{fault.name} took {took:.1f} s: {errors}")
+    return fault.name, took
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ struct Server {
   Exchange* relay = nullptr;
 
   std::size_t size = 0;
-  std::atomic<bool> busy = false;
+  std::atomic<bool> busy = false, used = false;
 } server;
 
 constexpr auto job_name = "yoke";
@@ -129,6 +129,10 @@ void start_pmix_server(const slurm::Layout& layout, int node, Exchange* relay) {
   setenv("PMIX_MCA_psec", "native", 1);
   static pmix_server_module_t callbacks{};
   callbacks.fence_nb = fence;
+  callbacks.client_connected = [](const pmix_proc_t*, void*, pmix_op_cbfunc_t, void*) noexcept -> pmix_status_t {
+    server.used = true;
+    return PMIX_OPERATION_SUCCEEDED;
+  };
   Infos options;
   options.add(PMIX_HOSTNAME, name_of(node).c_str(), PMIX_STRING);
   check(PMIx_server_init(&callbacks, options.data(), options.size()), "start");
@@ -146,6 +150,7 @@ Environment pmix_variables(int rank) {
   return variables;
 }
 
+bool pmix_is_used() { return server.used; }
 bool relay_is_busy() { return server.busy; }
 
 }  // namespace yoke::launcher

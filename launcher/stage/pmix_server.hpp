@@ -12,6 +12,9 @@ void start_pmix_server(const slurm::Layout& layout, int node, Exchange* relay);
 /// The variables that lead a rank to that server.
 Environment pmix_variables(int rank);
 
+/// Whether any rank has connected.
+bool pmix_is_used();
+
 /// Whether a fence is waiting for other nodes.
 bool relay_is_busy();
 

@@ -6,6 +6,7 @@
 
 #include <cstring>
 
+#include "launcher/stage/pmix_server.hpp"
 #include "launcher/stage/streams.hpp"
 #include "slurm/step.hpp"
 
@@ -81,9 +82,11 @@ class Supervisor {
     if (living_.empty()) return;
     if (!terminated_ && Clock::now() > failed_at_ + before_term) {
       terminated_ = true;
-      must_explain_ = !interrupted_;
+      // Ranks that have met each other exit with 1 after naming the culprit, which need not be the first to exit.
+      must_explain_ = !interrupted_ && !(status_ == 1 && pmix_is_used());
       failure_ += "; the others were stopped";
       signal_all(SIGTERM);
+      signal_all(SIGCONT);  // one that is stopped would not notice
     }
     if (Clock::now() < failed_at_ + before_kill) return;
     for (const auto& [pid, rank] : living_) kill(pid, SIGKILL);

@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <future>
 #include <utility>
 
+#include "runtime/health/stop_signals.hpp"
 #include "yoke/communicator.hpp"
 
 namespace yoke::health {
@@ -93,9 +95,10 @@ void Monitor::judge(Neighbour& neighbour) {
     return;
   }
   if (!neighbour.lost_at && setup_.transport->has_lost(neighbour.rank)) neighbour.lost_at = Clock::now();
-  // Its farewell may still be on the way. If it was never heard, the link may be at fault, and the rank alive.
-  if (neighbour.lost_at && neighbour.beats > 0 &&
-      Clock::now() > *neighbour.lost_at + (first_to_speak ? 100ms : 1500ms)) {
+  // If it was never heard, the link may be at fault and the rank alive; unless the launcher is ending the step at once.
+  const bool trusted = neighbour.beats > 0 || (last_stop_signal() == SIGTERM && Clock::now() < started_ + 5s);
+  // Its farewell may still be on the way.
+  if (neighbour.lost_at && trusted && Clock::now() > *neighbour.lost_at + (first_to_speak ? 100ms : 1500ms)) {
     end_job(neighbour.last, "has died or lost its connection");
   }
   if (neighbour.silence.exhausted(neighbour.beats) && neighbour.beats > 0) {

@@ -55,13 +55,13 @@ def test_a_killed_rank_is_named_and_ends_the_step(slurm, options, victim):
     assert not any(map(is_alive, pids))
 
 
-@pytest.mark.parametrize("victim", [0, 3])
-def test_a_frozen_rank_is_named_and_ends_the_step(slurm, victim):
-    running = slurm(PROBES).start("srun -G5 probe loop --timeout=2")
+@pytest.mark.parametrize(("launcher", "victim"), [("srun -G5", 0), ("srun -G5", 3), ("yrun --yoke-local -n5", 2)])
+def test_a_frozen_rank_is_named_and_ends_the_step(slurm, launcher, victim):
+    running = slurm(PROBES).start(f"{launcher} probe loop --timeout=2", CUDA_VISIBLE_DEVICES="")
     pids = running.pids(5)
     time.sleep(1)
     os.kill(pids[victim], signal.SIGSTOP)
-    running.wait(None, seconds=7).says(f"rank {victim} on n", "frozen or cut off")
+    running.wait(None, seconds=7).says(f"rank {victim} on ", "frozen or cut off")
 
 
 @pytest.mark.sanitized
