@@ -2,7 +2,8 @@ add_library(yoke SHARED
   bootstrap/introduction.cpp bootstrap/joined_world.cpp bootstrap/run.cpp bootstrap/world.cpp
   comm/collectives.cpp comm/reduce.cpp comm/ucx_communicator.cpp comm/ucx_transport.cpp
   health/job.cpp health/monitor.cpp health/stop_signals.cpp
-  scaling/scaling.cpp)
+  scaling/scaling.cpp
+  telemetry/telemetry.cpp telemetry/trace.cpp telemetry/verdict.cpp)
 set_target_properties(yoke PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
 set_source_files_properties(comm/reduce.cpp PROPERTIES COMPILE_OPTIONS -O3)
 target_include_directories(yoke PUBLIC include)

@@ -13,7 +13,7 @@ add_library(trainer_core STATIC
   data/listing.cpp data/resample.cpp data/thread_pool.cpp
   models/graph.cpp models/model.cpp
   run/bad_files.cpp run/console.cpp run/csv.cpp run/metrics.cpp run/run_files.cpp run/run_state.cpp
-  run/stop_policy.cpp run/summary.cpp)
+  run/shares.cpp run/stop_policy.cpp run/summary.cpp run/tensorboard.cpp)
 set_source_files_properties(data/resample.cpp PROPERTIES COMPILE_OPTIONS -O3)
 # GCC misreads <regex> under the sanitizers.
 set_source_files_properties(run/csv.cpp PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
@@ -34,13 +34,17 @@ if(NOT YOKE_TRAINER)
   return()
 endif()
 
-add_library(trainer_module MODULE
-  entry.cpp inference.cpp session.cpp training.cpp
-  engine/batch_norm.cpp engine/evaluation.cpp engine/feeder.cpp engine/learner.cpp engine/network.cpp engine/weights.cpp)
+add_library(trainer_engine STATIC
+  engine/batch_norm.cpp engine/evaluation.cpp engine/feeder.cpp engine/learner.cpp engine/network.cpp
+  engine/replayer.cpp engine/weights.cpp
+  inference.cpp observer.cpp session.cpp training.cpp)
+target_precompile_headers(trainer_engine PRIVATE <ATen/core/Tensor.h> <ATen/TensorOperators.h> <fmt/format.h>)
+target_link_libraries(trainer_engine PUBLIC trainer_core yoke_torch)
+
+add_library(trainer_module MODULE entry.cpp)
 set_target_properties(trainer_module PROPERTIES
   PREFIX "" OUTPUT_NAME trainer LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/yoke)
-target_precompile_headers(trainer_module PRIVATE <ATen/core/Tensor.h> <ATen/TensorOperators.h> <fmt/format.h>)
-target_link_libraries(trainer_module PRIVATE trainer_core trainer_models yoke_torch)
+target_link_libraries(trainer_module PRIVATE trainer_engine trainer_models)
 target_link_options(trainer_module PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
 
 add_executable(trainer main.cpp)

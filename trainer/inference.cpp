@@ -8,7 +8,6 @@
 #include "trainer/run/bad_files.hpp"
 #include "trainer/run/csv.hpp"
 #include "trainer/session.hpp"
-#include "yoke/torch/device.hpp"
 
 namespace yoke::trainer {
 namespace {
@@ -115,8 +114,7 @@ void predict(const Evaluation& evaluation, const Dataset& data, const ModelCard&
 int infer(World& world, const Options& options) {
   constexpr std::int64_t default_batch = 64;
   Console console(world, !options.evaluate);
-  c10::Device device = c10::DeviceType::CPU;
-  world.together([&] { device = prepare_device(world, options.memory_limit); });
+  const auto device = open_device(world, options);
   const auto weights = find_weights(world, options, console);
   ModelCard card;
   std::optional<Network> network;

@@ -146,6 +146,8 @@ void read_run(const Reader& read, Options& options) {
   options.world.timeout =
       std::chrono::seconds(read.whole("timeout", 1, 10'000'000).value_or(options.world.timeout.count()));
   options.requeue = read.is_on("requeue");
+  options.trace = read.is_on("trace");
+  options.tensorboard = read.is_on("tensorboard");
   options.evaluate = read.is_on("evaluate");
   options.predict = read.text("predict");
   options.dry_run = read.is_on("dry-run");
@@ -186,6 +188,10 @@ Options interpret(const Flags& flags) {
   options.precision = read.choice("precision", precisions).value_or(Precision::automatic);
   options.sync_bn = read.is_on("sync-bn");
   options.compress = read.choice<bool>("compress", {{"none", false}, {"bf16", true}}).value_or(false);
+  options.cuda_graph =
+      read.choice<std::optional<bool>>("cuda-graph", {{"auto", std::nullopt}, {"on", true}, {"off", false}})
+          .value_or(std::nullopt);
+  options.balance = read.is_on("balance");
   options.memory_limit = read.size("gpu-memory-limit", 1).value_or(0);
   read_run(read, options);
   return options;

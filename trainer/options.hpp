@@ -41,14 +41,15 @@ struct Options {
 
   WorldOptions world;
   Precision precision = Precision::automatic;
-  bool sync_bn = false, compress = false;
+  bool sync_bn = false, compress = false, balance = false;
+  std::optional<bool> cuda_graph;  ///< empty for auto
   std::int64_t memory_limit = 0;
   std::optional<std::int64_t> cache_bytes;
 
   std::string out;
   std::int64_t checkpoint_steps = 0;
   std::chrono::duration<double> checkpoint_period = std::chrono::minutes(10);
-  bool requeue = false, evaluate = false, dry_run = false;
+  bool requeue = false, trace = false, tensorboard = false, evaluate = false, dry_run = false;
   std::string predict;
 };
 

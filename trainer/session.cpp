@@ -12,15 +12,27 @@
 namespace yoke::trainer {
 namespace {
 
-constexpr double default_val_fraction = 0.1;
-
-c10::Device open_device(World& world, const Options& options) {
-  c10::Device device = c10::DeviceType::CPU;
-  world.together([&] { device = prepare_device(world, options.memory_limit); });
-  return device;
+/// Collective.
+bool settle_graph(World& world, c10::Device device, std::optional<bool> wanted) {
+  const bool possible = device.is_cuda() && world.device().backend() == "nccl";
+  world.together([&] {
+    if (possible || !wanted.value_or(false)) return;
+    throw std::invalid_argument(fmt::format("--cuda-graph on needs a GPU for each rank, and these ranks {}; use auto",
+                                            device.is_cuda() ? "sum through the host" : "compute on CPUs"));
+  });
+  return possible && wanted.value_or(true);
 }
 
 }  // namespace
+
+c10::Device open_device(World& world, const Options& options) {
+  c10::Device device = c10::DeviceType::CPU;
+  world.together([&] {
+    device = prepare_device(world, options.memory_limit);
+    leave_default_stream(device);
+  });
+  return device;
+}
 
 Session::Session(World& joined, Options given)
     : world(joined),
@@ -48,6 +60,7 @@ Session::Session(World& joined, Options given)
       settle_precision(world, device, keep_precision ? past->state.settings.precision : options.precision);
   state.flags = run_flags(options.flags);
   state.world_size = world.size();
+  const bool use_graph = settle_graph(world, device, options.cuda_graph);
 
   open_data(*model, start ? start->card : std::nullopt, start.has_value());
   world.together([&] {
@@ -57,12 +70,16 @@ Session::Session(World& joined, Options given)
                       "Choose another folder with --out",
                       files.folder().string(), data.path, past->state.card.data));
     }
-    build_network(*model, start);
+    build_network(*model, start, use_graph);
   });
   for (const auto& parameter : network->parameters_in_order()) broadcast(world.device(), parameter);
   if (past) restore(*past);
   report.folder = files.folder();
-  introduce(size_batch_and_rate(model->recipe, past), past);
+  report.epoch_size = std::ssize(data.train);
+  report.safe_batch = model->recipe.safe_batch;
+  const auto batch_reason = size_batch_and_rate(model->recipe, past);
+  report.shares = Shares(state.settings.global_batch, world.size());
+  introduce(batch_reason, past);
 }
 
 std::optional<Session::Past> Session::recall() {
@@ -87,7 +104,7 @@ void Session::open_data(const Model& model, const std::optional<ModelCard>& inhe
   auto for_files = inherited ? inherited->preprocessing
                              : imagenet_preprocessing(recipe.image_size, state.settings.augment.resized_crop);
   if (options.image_size) for_files.shape.height = for_files.shape.width = *options.image_size;
-  const double val_fraction = options.val_fraction.value_or(default_val_fraction);
+  const double val_fraction = options.val_fraction.value_or(DataRequest().val_fraction);
   data = open_dataset(world, {options.data, val_fraction, options.seed, for_files, options.cache_bytes});
 
   auto preprocessing = for_files;
@@ -114,7 +131,7 @@ void Session::open_data(const Model& model, const std::optional<ModelCard>& inhe
   state.data_fingerprint = data.fingerprint;
 }
 
-void Session::build_network(const Model& model, const std::optional<Weights>& start) {
+void Session::build_network(const Model& model, const std::optional<Weights>& start, bool use_graph) {
   Graph graph(state.card.preprocessing.shape);
   model.build(graph, std::ssize(data.classes));
   auto generator = at::globalContext().defaultGenerator(at::kCPU);
@@ -122,7 +139,7 @@ void Session::build_network(const Model& model, const std::optional<Weights>& st
   try {
     network = std::make_unique<Network>(std::move(graph), device);
     feeder = std::make_unique<Feeder>(world, data, state.card.preprocessing, device, options.seed);
-    learner = std::make_unique<Learner>(world, *network, *feeder, state.settings, device);
+    learner = std::make_unique<Learner>(world, *network, *feeder, state.settings, device, use_graph);
   } catch (const c10::OutOfMemoryError&) {
     throw std::invalid_argument(
         fmt::format("{} does not fit in {} MiB; raise --gpu-memory-limit, or use a smaller model", state.settings.model,
@@ -146,14 +163,17 @@ void Session::restore(const Past& past) {
   }
 }
 
+std::optional<double> Session::rehearse_together(std::int64_t samples, bool precisely) {
+  double seconds = learner->rehearse(samples, precisely).value_or(INFINITY);
+  world.host().all_reduce({&seconds, 1, DataType::float64}, Reduction::max, nullptr);
+  return std::isfinite(seconds) ? std::optional(seconds) : std::nullopt;
+}
+
 /// Returns why the batch is what it is, if that needs saying.
 std::string Session::size_batch_and_rate(const Recipe& recipe, const std::optional<Past>& past) {
   world.progress("sizing the batch", state.step);
-  const Rehearsal rehearse = [&](std::int64_t samples, bool precisely) -> std::optional<double> {
-    double seconds =
-        options.dry_run && !options.auto_batch ? 0 : learner->rehearse(samples, precisely).value_or(INFINITY);
-    world.host().all_reduce({&seconds, 1, DataType::float64}, Reduction::max, nullptr);
-    return std::isfinite(seconds) ? std::optional(seconds) : std::nullopt;
+  const Rehearsal rehearse = [&](std::int64_t samples, bool precisely) {
+    return options.dry_run && !options.auto_batch ? 0 : rehearse_together(samples, precisely);
   };
   auto& settings = state.settings;
   const auto samples = std::ssize(data.train);
@@ -167,6 +187,7 @@ std::string Session::size_batch_and_rate(const Recipe& recipe, const std::option
     settings.micro_batch =
         choose_micro_batch(options, share(std::min(batch.global, samples), 0, world.size()).count,
                            keep_pieces ? std::optional(past->state.settings.micro_batch) : std::nullopt, rehearse);
+    if (options.balance) settings.micro_batch = room_to_balance(options, settings, world.size(), rehearse);
   } catch (const std::invalid_argument& error) {
     world.together([&] { throw std::invalid_argument(error); });  // the ranks agree on every rehearsal, so all are here
   }
@@ -211,7 +232,7 @@ void Session::with_common_statistics(const std::function<void()>& use) {
   if (world.size() > 1 && !state.settings.sync_bn) {
     // By their share of the samples, as a rank that has none has learnt nothing.
     const auto batch = std::min(state.settings.global_batch, std::ssize(data.train));
-    statistics.mul_(static_cast<double>(share(batch, world.rank(), world.size()).count) / static_cast<double>(batch));
+    statistics.mul_(static_cast<double>(report.shares.part(batch, world.rank()).count) / static_cast<double>(batch));
     all_reduce(world.device(), statistics);
   }
   // An aborted collective releases its stream with the sum undone. The barrier then throws, before anything is saved.

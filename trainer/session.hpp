@@ -19,6 +19,9 @@ class Session {
   /// Calls `use` while the network holds the ranks' mean batch-norm statistics in place of this rank's own.
   void with_common_statistics(const std::function<void()>& use);
 
+  /// A Rehearsal.
+  std::optional<double> rehearse_together(std::int64_t samples, bool precisely);
+
   void save_checkpoint(bool wait);
 
   /// Writes summary.json; and the model, unless the run is still going or has failed.
@@ -46,11 +49,14 @@ class Session {
 
   std::optional<Past> recall();
   void open_data(const Model& model, const std::optional<ModelCard>& inherited, bool published);
-  void build_network(const Model& model, const std::optional<Weights>& start);
+  void build_network(const Model& model, const std::optional<Weights>& start, bool use_graph);
   void restore(const Past& past);
   std::string size_batch_and_rate(const Recipe& recipe, const std::optional<Past>& past);
   void introduce(const std::string& batch_reason, const std::optional<Past>& past);
 };
+
+/// Collective.
+c10::Device open_device(World& world, const Options& options);
 
 /// Trains to the end or to a stop, and returns the exit status.
 int train(Session& session);

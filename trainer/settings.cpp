@@ -111,6 +111,15 @@ std::int64_t choose_micro_batch(const Options& options, std::int64_t share, std:
   return fits;
 }
 
+std::int64_t room_to_balance(const Options& options, const Settings& settings, int ranks, const Rehearsal& rehearse) {
+  const auto even = share(settings.global_batch, 0, ranks).count;
+  if (options.micro_batch || settings.micro_batch < even) return settings.micro_batch;
+  for (auto extra = std::min(even, settings.global_batch - even); extra > even / 8; extra /= 2) {
+    if (rehearse(even + extra, false)) return even + extra;
+  }
+  return even;
+}
+
 void choose_rate(Settings& settings, const Options& options, const Recipe& recipe, std::int64_t samples) {
   const bool sgd = options.optimizer == OptimizerKind::sgd;
   settings.lr = options.lr.value_or(sgd ? recipe.sgd_rate : recipe.adam_rate);

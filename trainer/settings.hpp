@@ -49,6 +49,9 @@ BatchChoice choose_global_batch(const Options& options, const Recipe& recipe, in
 std::int64_t choose_micro_batch(const Options& options, std::int64_t share, std::optional<std::int64_t> wanted,
                                 const Rehearsal& rehearse);
 
+/// The micro-batch under --balance: if memory allows, one with which a rank takes up to twice its share in one pass.
+std::int64_t room_to_balance(const Options& options, const Settings& settings, int ranks, const Rehearsal& rehearse);
+
 /// Sets the rate, its schedule and the clipping, once the global batch is known.
 void choose_rate(Settings& settings, const Options& options, const Recipe& recipe, std::int64_t samples);
 

@@ -7,11 +7,13 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <numeric>
 
 #include "trainer/engine/evaluation.hpp"
+#include "trainer/observer.hpp"
 #include "trainer/run/bad_files.hpp"
 #include "trainer/run/stop_policy.hpp"
-#include "trainer/run/stragglers.hpp"
+#include "trainer/run/tally.hpp"
 #include "trainer/session.hpp"
 #include "yoke/job.hpp"
 
@@ -26,26 +28,6 @@ constexpr int stopped_with_checkpoint = 75;
 constexpr Seconds stretch_time = 300ms;
 constexpr std::int64_t longest_stretch = 1000;
 
-/// What the ranks add up after a stretch.
-class Tally {
- public:
-  enum Count { signals, time_limits, save_due, bad_files, seconds, count_kinds };
-
-  Tally(std::size_t steps, std::size_t ranks) : steps_(steps), values_(count_kinds + 2 * steps + ranks) {}
-
-  double& operator[](Count count) { return values_[count]; }
-  std::span<double> losses() { return std::span(values_).subspan(count_kinds, steps_); }
-  std::span<double> samples() { return std::span(values_).subspan(count_kinds + steps_, steps_); }
-  std::span<double> seconds_per_sample() { return std::span(values_).subspan(count_kinds + 2 * steps_); }
-  void add_up(World& world) {
-    world.host().all_reduce({values_.data(), values_.size(), DataType::float64}, Reduction::sum, nullptr);
-  }
-
- private:
-  std::size_t steps_;
-  std::vector<double> values_;
-};
-
 class Loop {
  public:
   explicit Loop(Session& session)
@@ -59,12 +41,13 @@ class Loop {
     }
     s_.files.open_metrics(state_.step);
     s_.publish("running");
+    observer_.emplace(s_);
     while (stop_ == Stop::no) {
       if (epoch_is_over() || finished()) {
         if (state_.scored_step != state_.step && !validate()) break;
         if (finished()) return finish();
         if (save_due_ || state_.best_step == state_.step) save(false);
-        s_.publish("running");
+        observer_->publish("running");
         ++state_.epoch;
         state_.position = state_.epoch_samples = 0;
         state_.epoch_loss = 0;
@@ -90,8 +73,7 @@ class Loop {
     std::deque<Samples> batches;
     pieces_.clear();
     for (auto at = state_.position; at < epoch_size(); at += settings_.global_batch) {
-      const auto [first, count] =
-          share(std::min(settings_.global_batch, epoch_size() - at), world_.rank(), world_.size());
+      const auto [first, count] = shares_.part(std::min(settings_.global_batch, epoch_size() - at), world_.rank());
       pieces_.push_back(append_pieces(batches, std::span(order).subspan(at + first, count), settings_.micro_batch));
     }
     s_.feeder->start(std::move(batches), settings_.augment, state_.epoch);
@@ -108,30 +90,35 @@ class Loop {
     return state_.epoch * epoch_size() + state_.position + ahead * settings_.global_batch;
   }
 
+  [[nodiscard]] bool is_regular(std::int64_t ahead) const {
+    return state_.position + (ahead + 1) * settings_.global_batch <= epoch_size() && shares_.smallest() > 0 &&
+           shares_.largest() <= settings_.micro_batch;
+  }
+
   void run_stretch() {
     const auto start = Clock::now();
     const auto steps = steps_in_stretch();
-    Tally tally(steps, world_.size());
+    Tally tally(steps);
     std::vector<at::Tensor> losses;
-    stopwatch_.start();
+    s_.learner->timeline().start();
     for (std::int64_t i = 0; i < steps; ++i, pieces_.pop_front()) {
       world_.progress("training", state_.step + i);
       const auto done = samples_before(i);
       const auto outcome =
           s_.learner->step({state_.step + i, pieces_.front(), settings_.schedule.rate_after(done),
                             static_cast<double>(done) / static_cast<double>(settings_.schedule.total_samples),
-                            i == 0 ? &stopwatch_ : nullptr});
+                            is_regular(i)});
       losses.push_back(outcome.loss);
       tally.samples()[i] = static_cast<double>(outcome.samples);
     }
-    std::copy_n(at::stack(losses).to(at::kCPU, at::kDouble).const_data_ptr<double>(), steps, tally.losses().begin());
-    if (tally.samples()[0] > 0) tally.seconds_per_sample()[world_.rank()] = stopwatch_.seconds() / tally.samples()[0];
+    const auto stacked = at::stack(losses);
+    observer_->add_stretch(std::llround(std::reduce(tally.samples().begin(), tally.samples().end())));
+    std::copy_n(stacked.to(at::kCPU, at::kDouble).const_data_ptr<double>(), steps, tally.losses().begin());
     const auto bad_files = s_.feeder->take_bad_files();
     tally[Tally::bad_files] = static_cast<double>(bad_files.size());
     const Seconds took = Clock::now() - start;
     vote(tally, took);
     tally.add_up(world_);
-    training_time_ += Clock::now() - start;
 
     stop_ = tally[Tally::signals] > 0 ? Stop::signal : tally[Tally::time_limits] > 0 ? Stop::time_limit : Stop::no;
     const double fitting = stretch_time.count() / tally[Tally::seconds] * static_cast<double>(steps);
@@ -141,7 +128,17 @@ class Loop {
     const auto every = s_.options.checkpoint_steps;
     save_due_ = tally[Tally::save_due] > 0 || (every > 0 && state_.step % every == 0);
     // The end of an epoch is saved with its score.
-    if (save_due_ && !epoch_is_over() && !finished() && stop_ == Stop::no) save(false);
+    if (epoch_is_over() || finished() || stop_ != Stop::no) return;
+    if (save_due_) save(false);
+    if (tally[Tally::summary_due] > 0) observer_->publish("running");
+    if (s_.options.balance) balance();
+  }
+
+  void balance() {
+    const auto most = settings_.sync_bn ? settings_.micro_batch : settings_.global_batch;
+    if (!shares_.follow(observer_->seconds_per_sample(), most)) return;
+    if (auto* replayer = s_.learner->replayer()) replayer->forget();
+    plan_epoch();
   }
 
   /// Clocks differ, so whatever depends on the time is rank 0's to say.
@@ -154,6 +151,7 @@ class Loop {
     // Each epoch is saved too, unless they are very short.
     const auto period = std::min<Seconds>(s_.options.checkpoint_period, pieces_.empty() ? 5s : 1000h);
     tally[Tally::save_due] = Clock::now() > saved_at_ + period ? 1 : 0;
+    tally[Tally::summary_due] = observer_->summary_is_due() ? 1 : 0;
     s_.files.check_save();
   }
 
@@ -173,15 +171,11 @@ class Loop {
       state_.samples_seen += samples;
       state_.epoch_samples += samples;
       state_.epoch_loss += tally.losses()[i];
-      trained_ += samples;
-      if (auto* metrics = s_.files.metrics()) metrics->add(state_, rate, tally.losses()[i] / tally.samples()[i]);
+      observer_->add_step(rate, tally.losses()[i] / tally.samples()[i]);
       finite = std::isfinite(tally.losses()[i]);
     }
-    if (auto* metrics = s_.files.metrics()) metrics->flush();
+    observer_->flush();
     if (!finite) diverge("the loss", rate);
-    stragglers_.add(tally.seconds_per_sample());
-    s_.report.stragglers = stragglers_.ranks();
-    s_.report.images_per_second = static_cast<double>(trained_) / training_time_.count();
     s_.console.show_progress(state_, epoch_size(), rate, s_.report.images_per_second);
   }
 
@@ -207,6 +201,7 @@ class Loop {
   /// Returns false if it was cut short for a stop.
   bool validate() {
     world_.progress("validation", state_.step);
+    const auto pause = observer_->pause(Phase::validation);
     auto wish = Stop::no;
     std::optional<Score> score;
     s_.with_common_statistics([&] {
@@ -225,7 +220,7 @@ class Loop {
     if (score->total > 0 && score->correct > state_.best_correct) {
       std::tie(state_.best_correct, state_.best_step) = std::pair(score->correct, state_.step);
     }
-    if (auto* metrics = s_.files.metrics(); metrics != nullptr && score->total > 0) metrics->add_score(*score);
+    if (score->total > 0) observer_->add_score(*score);
     s_.console.say(fmt::format(
         "epoch {}/{}  step {}  loss {:.4f}  {}{:.0f} img/s", state_.epoch + 1, settings_.epochs, state_.step,
         state_.epoch_loss / static_cast<double>(std::max<std::int64_t>(state_.epoch_samples, 1)),
@@ -234,6 +229,7 @@ class Loop {
   }
 
   void save(bool wait) {
+    const auto pause = observer_->pause(Phase::saving);
     // The last update can ruin the weights with no loss to show it yet. They must not displace good checkpoints.
     const at::NoGradGuard no_grad;
     if (!at::stack(at::_foreach_norm(s_.network->parameters_in_order(), 1)).sum().isfinite().item<bool>()) {
@@ -245,11 +241,8 @@ class Loop {
 
   int finish() {
     save(true);
-    s_.publish("done");
-    for (const int rank : s_.report.stragglers) {
-      s_.console.warn(fmt::format("warning: rank {} ({}) was much slower than the others, which waited for it", rank,
-                                  describe(world_.members()[rank])));
-    }
+    observer_->try_larger_batch();
+    observer_->conclude("done");
     s_.console.say(fmt::format("done   {}weights in {}",
                                state_.score.total > 0 ? "accuracy " + describe(state_.score) + "; " : "",
                                (s_.files.folder() / RunFiles::model_file).string()));
@@ -258,7 +251,7 @@ class Loop {
 
   int stop() {
     save(true);
-    s_.publish("stopped");
+    observer_->conclude("stopped");
     s_.console.warn(fmt::format("stopped {} and saved step {}. To go on, run it again with --out {}",
                                 stop_ == Stop::signal ? "on a signal" : "before the job's time limit", state_.step,
                                 s_.files.folder().string()));
@@ -288,10 +281,8 @@ class Loop {
   Stop stop_ = Stop::no;
   bool save_due_ = false;
   Clock::time_point saved_at_ = Clock::now();
-  Stopwatch stopwatch_{s_.device};
-  Stragglers stragglers_{world_.size()};
-  std::int64_t trained_ = 0;
-  Seconds training_time_{};
+  Shares& shares_ = s_.report.shares;
+  std::optional<Observer> observer_;
 };
 
 }  // namespace

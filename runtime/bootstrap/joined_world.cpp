@@ -95,9 +95,11 @@ JoinedWorld::JoinedWorld(const WorldOptions& options, const Environment& environ
   meeting_ = meet(self, environment, options.timeout);
   health::catch_stop_signals();
   Words names;
+  std::map<std::string, int> machines;
   for (const auto& other : meeting_.ranks) {
     names.push_back(name_of(static_cast<int>(names.size()), other.member));
     members_.push_back(other.member);
+    members_.back().machine = machines.emplace(other.machine, members_.size() - 1).first->second;
   }
   set_peers(data, meeting_, &Introduction::data_address);
   set_peers(heartbeats, meeting_, &Introduction::heartbeat_address);

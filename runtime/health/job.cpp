@@ -23,10 +23,13 @@ std::int64_t number_in(const std::filesystem::path& file, std::string_view key =
 
 }  // namespace
 
-std::optional<std::chrono::seconds> time_left() {
+std::optional<std::chrono::seconds> time_left() { return time_left(std::nullopt); }
+
+std::optional<std::chrono::seconds> time_left(std::optional<std::chrono::seconds> if_no_answer) {
   const auto environment = current_environment();
   if (!environment.contains("SLURM_JOB_ID")) return std::nullopt;
-  return slurm::ask_job_status(environment.at("SLURM_JOB_ID"), environment).time_left;
+  const auto status = slurm::ask_job_status(environment.at("SLURM_JOB_ID"), environment);
+  return status.state.empty() ? if_no_answer : status.time_left;
 }
 
 void requeue_job() {

@@ -89,7 +89,7 @@ void Monitor::judge(Neighbour& neighbour) {
   if (neighbour.last.state == State::leaving) {
     // It has finished all its collectives, so none that this rank is in can take long.
     const bool waiting = pulse_.waiters > 0 && !leaving_;
-    if (first_to_speak && deserted_.exhausted(waiting ? pulse_.own.load() : ++excuses_)) {
+    if (first_to_speak && deserted_.exhausted(waiting ? pulse_.own.load() : ++ticks_not_waiting_)) {
       end_job(neighbour.last, "has left while the others still need it");
     }
     return;
@@ -112,8 +112,8 @@ void Monitor::judge_self() {
   std::unique_lock lock(fault_mutex_);
   if (!fault_.empty() && Clock::now() >= fault_due_) end_job(own_beat(State::failed), fault_);
   lock.unlock();
-  if (pulse_.waiters > 0) ++excuses_;
-  if (stall_.exhausted(pulse_.own + excuses_)) {
+  if (pulse_.waiters > 0) ++ticks_waiting_;
+  if (stall_.exhausted(pulse_.own + ticks_waiting_)) {
     end_job(own_beat(State::failed), fmt::format("is stuck: no progress for {} s", pulse_.timeout.count()));
   }
 }

@@ -82,7 +82,7 @@ class Monitor {
   const Clock::time_point started_ = Clock::now();
   std::uint64_t news_ = 0;
   Patience stall_, deserted_{std::chrono::seconds(5)};
-  std::uint64_t excuses_ = 0;
+  std::uint64_t ticks_waiting_ = 0, ticks_not_waiting_ = 0;  ///< which keep stall_ and deserted_ from running out
 
   std::atomic<bool> leaving_ = false;
   std::mutex fault_mutex_;

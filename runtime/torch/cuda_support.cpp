@@ -40,6 +40,7 @@ class LibTorchCuda : public CudaSupport {
   }
 
   void synchronize() const override { c10::cuda::device_synchronize(); }
+  [[nodiscard]] std::unique_ptr<CudaEvents> make_events() const override { return make_cuda_events(); }
 };
 
 }  // namespace

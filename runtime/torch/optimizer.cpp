@@ -61,7 +61,7 @@ at::Tensor Optimizer::scaled(const at::Tensor& loss) const {
   return options_.scale_loss ? loss * state_.at("loss_scale") : loss;
 }
 
-void Optimizer::update(const Group& group, double rate, const std::optional<at::Tensor>& overflowed) const {
+void Optimizer::update(const Group& group, const at::Tensor& rate, const std::optional<at::Tensor>& overflowed) const {
   if (group.parameters.empty()) return;
   const auto gradients = gradients_of(group.parameters);
   const auto& o = options_;
@@ -80,7 +80,10 @@ void Optimizer::update(const Group& group, double rate, const std::optional<at::
   }
 }
 
-void Optimizer::step(double rate, double max_norm) {
+// The fused kernels for a GPU take a rate on the host too.
+void Optimizer::step(double rate, double max_norm) { step(at::full({}, rate, at::kDouble), max_norm); }
+
+void Optimizer::step(const at::Tensor& rate, double max_norm) {
   const at::NoGradGuard no_grad;
   std::vector<at::Tensor> gradients;
   if (options_.scale_loss || max_norm > 0) {

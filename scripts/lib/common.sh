@@ -31,3 +31,6 @@ real_gpus() {
     if [[ -c $device && -r $device && -w $device ]]; then echo "$device"; fi
   done
 }
+
+# Prints a value of the build's CMake cache.
+setting() { sed -n "s/^$1:[A-Z]*=//p" "$build/CMakeCache.txt"; }

@@ -49,6 +49,13 @@ def idx(array):
     return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
 
 
+def bmp(pixels):
+    """For rows of a multiple of four bytes."""
+    height, width, _ = pixels.shape
+    header = struct.pack("<2sI4xIIiiHH24x", b"BM", 54 + pixels.size, 54, 40, width, -height, 1, 24)
+    return header + pixels[:, :, ::-1].tobytes()
+
+
 def write_idx(folder, train, test, compress=False):
     """A part of Fashion-MNIST."""
     Path(folder).mkdir(parents=True)

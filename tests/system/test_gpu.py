@@ -1,14 +1,16 @@
 """What only a GPU can show. One is enough, and no Slurm is needed."""
 
+import itertools
 import json
 import os
 import signal
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tensors
-from harness import FASHION, Shell, clean_environment, digest, summary
+from harness import FASHION, Shell, clean_environment, digest, metrics, summary, trainer_pids, wait_until
 from tensors import distance, weights
 
 HAS_GPU = Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
@@ -65,6 +67,86 @@ def test_other_ways_to_step_learn_and_resume(gpu, flags):
     for more in ("--steps 20", ""):
         gpu.run(on_one_gpu(2, f"trainer --model mlp --epochs 3 --out run {flags} {more}"))
     assert summary()["resumed_from_step"] == 20 and summary()["eval"]["correct"] > 0.75 * summary()["eval"]["total"]
+
+
+@pytest.mark.parametrize(
+    ("ranks", "flags"),
+    [
+        (1, "--model sepcnn --augment crop,flip,cutout"),
+        (2, "--model sepcnn --augment crop,flip,cutout --clip 1"),
+        (2, "--model resnet20 --sync-bn --lr 0.001"),
+        (2, "--model mlp --optimizer adamw"),
+        (2, "--model mlp --precision fp16"),
+        (1, "--model darts --data synthetic:3x32x32:10:200 --lr 0.001"),  # drop-path: random, and growing with the run
+    ],
+)
+def test_a_replayed_step_is_the_eager_step(gpu, ranks, flags):
+    tensors.write_idx("data", 200, 50)  # each epoch has six regular steps and a short one
+    defaults = "TRAINER_DATA=data TRAINER_PRECISION=fp32 TRAINER_LR=0.005"
+    for when in ("on", "off"):
+        command = f"env {defaults} trainer {flags} --global-batch 32 --epochs 2 --cuda-graph {when} --out {when}"
+        gpu.run(on_one_gpu(ranks, command))
+    assert [summary(when)["replayed_steps"] for when in ("on", "off")] == [9, 0] and digest(summary("on"))
+    assert distance(weights("off"), weights("on"), lambda name: "tracked" not in name) < 1e-4
+    losses = [[line["loss"] for line in metrics(when)] for when in ("on", "off")]
+    assert losses[0] == pytest.approx(losses[1], rel=2e-3)
+
+
+def test_a_bad_file_on_one_rank_makes_its_step_eager_on_all(gpu):
+    noise = np.random.default_rng(0)
+    for i in range(160):
+        Path(f"data/c{i % 2}").mkdir(parents=True, exist_ok=True)
+        Path(f"data/c{i % 2}/{i}.bmp").write_bytes(tensors.bmp(noise.integers(0, 256, (32, 32, 3), np.uint8)))
+    Path("data/c0/0.bmp").write_bytes(b"")
+    flags = f"--data data --val-fraction 0 {EXACT} --global-batch 16 --lr 0.001 --epochs 2 --augment crop,flip"
+    for when in ("on", "off"):
+        gpu.run(on_one_gpu(2, f"trainer {flags} --cuda-graph {when} --out {when}"))
+    assert (summary("on")["replayed_steps"], summary("on")["samples_seen"]) == (20 - 3 - 2, 2 * 159)
+    assert distance(weights("off"), weights("on")) < 1e-4
+
+
+def test_a_spoilt_capture_leaves_the_gpu_and_nccl_usable(gpu):
+    out = gpu.run(on_one_gpu(2, "failed_capture")).out
+    assert "rank 1 failed" in out and "rank 0 failed" not in out and "4 steps gave 16 and 16" in out
+
+
+def test_all_ranks_stay_eager_if_one_has_no_room_for_a_graph(gpu):
+    flags = "--model resnet18 --data synthetic:3x224x224:10:1024 --batch-per-gpu 64 --steps 6 --precision fp32"
+    command = f"trainer {flags} --gpu-memory-limit $((RANK ? 2600 : 8000))M"
+    assert "graph  none, as rank 1 cannot capture" in gpu.run(on_one_gpu(2, f"{command} --out run")).out
+    assert summary()["replayed_steps"] == 0 and digest(summary())
+    gpu.run(on_one_gpu(2, f"{command} --out on --cuda-graph on"), 1).says("rank 1 cannot capture", "--cuda-graph auto")
+
+
+def test_a_frozen_rank_is_named_while_the_other_replays(gpu):
+    running = gpu.start(on_one_gpu(2, "trainer --model mlp --epochs 1000 --timeout 10 --out run"))
+    wait_until(lambda: len(metrics()) > 30)
+    os.kill(trainer_pids()[1], signal.SIGSTOP)
+    running.wait(None, seconds=25).says("rank 1 on", "frozen")
+
+
+def test_events_account_for_the_wall_time_and_find_a_batch_that_is_too_small(gpu):
+    gpu.run(on_one_gpu(1, "trainer --model resnet20 --batch-per-gpu 8 --epochs 2 --trace --out run"))
+    result = summary()
+    assert sum(result["time"].values()) - result["time"]["saving"] == pytest.approx(result["seconds"], rel=0.05)
+    assert result["verdict"]["cause"] == "small_batch"
+    updates = [event for event in json.loads(Path("run/trace.json").read_text())["traceEvents"] if event["name"] == "update"]
+    assert [event["args"]["step"] for event in updates] == list(range(1, result["steps"] + 1))
+    assert all(before["ts"] < after["ts"] for before, after in itertools.pairwise(updates))
+
+
+def test_balancing_captures_the_step_anew(gpu):
+    # Rank 1 gets its images late, from one core, and so is given fewer.
+    for i in range(2):
+        Path(f"data/c{i}").mkdir(parents=True)
+        Path(f"data/c{i}/0.bmp").write_bytes(tensors.bmp(np.full((700, 700, 3), 200 * i, np.uint8)))
+        for copy in range(1, 3000):
+            os.link(f"data/c{i}/0.bmp", f"data/c{i}/{copy}.bmp")
+    narrow = "$(test $RANK = 1 && echo env YOKE_SPARE_CPUS= taskset -c ${YOKE_CPUS%%[,-]*})"
+    gpu.run(on_one_gpu(2, f"{narrow} trainer --data data --val-fraction 0 --cache 0 --epochs 2 --balance --out run"))
+    result = summary()
+    assert result["ranks"][0]["batch"] > 1.3 * result["ranks"][1]["batch"] and digest(result)
+    assert result["samples_seen"] == 12000 and result["replayed_steps"] > result["steps"] / 2
 
 
 def test_memory_stays_under_its_cap(gpu):

@@ -1,6 +1,7 @@
 """Runs a rank on a test host of its own: rank 0 in this network namespace, rank 1 in a new one, joined by a veth pair.
 
-The link goes silent once a file named "cut" appears. Start it under `unshare -rn yrun --yoke-local -n2`.
+The link goes silent once a file named "cut" appears, and LINK_RATE, such as 1gbit, slows it.
+Start it under `unshare -rn yrun --yoke-local -n2`.
 """
 
 import ctypes
@@ -51,6 +52,8 @@ if rank == 1:
 while not ip(f"address add 10.99.0.{rank + 1}/24 dev host{rank}"):
     time.sleep(0.02)
 assert ip(f"link set host{rank} up")
+if rate := os.environ.get("LINK_RATE"):
+    subprocess.run(f"tc qdisc add dev host{rank} root tbf rate {rate} burst 256k latency 50ms".split(), check=True)
 # A file system of its own, where UCX looks for interfaces.
 script = 'mount -t sysfs sysfs /sys; until grep -q up /sys/class/net/$0/operstate; do sleep 0.02; done; exec "$@"'
 command = ["unshare", "-m", "sh", "-c", script, f"host{rank}", *sys.argv[1:]]

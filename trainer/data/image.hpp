@@ -33,6 +33,7 @@ struct Box {
 
 /// Scales a box of an image that is `columns` wide to `width` by `height`, with a triangle filter that widens when it
 /// shrinks, as Pillow's "bilinear" does.
-void resample(std::span<const std::uint8_t> rgb, int columns, Box box, int width, int height, std::uint8_t* out);
+void resample(std::span<const std::uint8_t> rgb, int columns, Box box, int width, int height, std::uint8_t* out,
+              bool mirrored = false);
 
 }  // namespace yoke::trainer

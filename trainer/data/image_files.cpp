@@ -6,6 +6,8 @@
 #include <cstring>
 #include <fstream>
 
+#include "yoke/telemetry.hpp"
+
 namespace yoke::trainer {
 namespace {
 
@@ -75,7 +77,10 @@ std::atomic_ref<std::int64_t> ImageFiles::word(std::int64_t index) const {
 }
 
 Image ImageFiles::working_copy(std::int64_t sample) const {
-  Image image = decode_image(read_whole(path(sample)), working_side_);
+  const double start = seconds_now();
+  const auto file = read_whole(path(sample));
+  reading_ += seconds_now() - start;
+  Image image = decode_image(file, working_side_);
   const double side = std::min(image.width, image.height);
   const double scale = std::min(1.0, working_side_ / side);
   const Box box = centred(std::min<double>(image.width, widest_aspect * side),
@@ -97,7 +102,8 @@ void ImageFiles::remember(std::int64_t sample, const Image& image) const {
   word(sample + 1) = at;
 }
 
-void ImageFiles::load(std::int64_t sample, std::optional<Random> random, std::uint8_t* out) const {
+void ImageFiles::load(std::int64_t sample, View view, std::uint8_t* out) const {
+  const double start = seconds_now();
   Image decoded;
   Size size{};
   const std::uint8_t* rgb = nullptr;
@@ -112,12 +118,19 @@ void ImageFiles::load(std::int64_t sample, std::optional<Random> random, std::ui
   }
   std::vector<std::uint8_t> colour(shape_.channels == 3 ? 0 : 3 * shape_.width * shape_.height);
   resample({rgb, std::size_t{3} * size[0] * size[1]}, size[0],
-           random ? random_crop(size, shape_, *random) : centre_crop(size, shape_, crop_ratio_),
-           static_cast<int>(shape_.width), static_cast<int>(shape_.height), colour.empty() ? out : colour.data());
+           view.crop ? random_crop(size, shape_, *view.crop) : centre_crop(size, shape_, crop_ratio_),
+           static_cast<int>(shape_.width), static_cast<int>(shape_.height), colour.empty() ? out : colour.data(),
+           view.mirrored);
   // For a model that was trained on grey: ITU-R 601 luma.
   for (std::size_t i = 0; i < colour.size(); i += 3) {
     *out++ = (299 * colour[i] + 587 * colour[i + 1] + 114 * colour[i + 2] + 500) / 1000;
   }
+  loading_ += seconds_now() - start;
+}
+
+std::pair<double, double> ImageFiles::take_times() {
+  const double reading = reading_.exchange(0);
+  return {reading, loading_.exchange(0) - reading};
 }
 
 }  // namespace yoke::trainer

@@ -22,9 +22,16 @@ class ImageFiles {
 
   [[nodiscard]] std::string path(std::int64_t sample) const { return root_ / &paths_[starts_[sample]]; }
 
-  /// Writes a centre crop, or with `random` a random resized one. Any thread may call it.
-  /// Throws std::runtime_error for a file that cannot be used.
-  void load(std::int64_t sample, std::optional<Random> random, std::uint8_t* out) const;
+  struct View {
+    std::optional<Random> crop;  ///< for a random resized one; else the centre is taken
+    bool mirrored = false;
+  };
+
+  /// Any thread may call it. Throws std::runtime_error for a file that cannot be used.
+  void load(std::int64_t sample, View view, std::uint8_t* out) const;
+
+  /// The seconds that load() has spent waiting for storage, and on the rest, since the last call.
+  std::pair<double, double> take_times();
 
  private:
   [[nodiscard]] Image working_copy(std::int64_t sample) const;
@@ -40,6 +47,7 @@ class ImageFiles {
   /// Words: the bytes in use, then where each sample's copy is (0 if nowhere). Then the copies, each after its size.
   std::shared_ptr<std::uint8_t> cache_;
   std::int64_t cache_bytes_ = 0;
+  mutable std::atomic<double> reading_ = 0, loading_ = 0;
 };
 
 }  // namespace yoke::trainer

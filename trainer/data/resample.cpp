@@ -35,7 +35,7 @@ Filter filter_for(int size, double start, double length, int count) {
 }  // namespace
 
 // Down the columns first, where whole rows are summed in vectors, then along the row with a pixel in each vector.
-void resample(std::span<const std::uint8_t> rgb, int columns, Box box, int width, int height, std::uint8_t* out) {
+void resample(std::span<const std::uint8_t> rgb, int columns, Box box, int width, int height, std::uint8_t* out, bool mirrored) {
   using Pixel = float __attribute__((vector_size(16)));
   using Whole = int __attribute__((vector_size(16)));
   const std::size_t stride = std::size_t{3} * columns;
@@ -53,6 +53,7 @@ void resample(std::span<const std::uint8_t> rgb, int columns, Box box, int width
       for (std::size_t i = begin; weight != 0 && i < end; ++i) row[i] += weight * static_cast<float>(source[i]);
     }
     const float* weights = across.weights.data();
+    auto* next = out + 3 * (y * width + (mirrored ? width - 1 : 0));
     for (const int first : across.first) {
       Pixel sum{0.5F, 0.5F, 0.5F, 0.5F};
       for (std::size_t tap = first, last = first + across.taps; tap < last; ++tap) {
@@ -61,7 +62,8 @@ void resample(std::span<const std::uint8_t> rgb, int columns, Box box, int width
         sum += *weights++ * pixel;
       }
       const auto rounded = __builtin_convertvector(sum, Whole);
-      for (int c = 0; c < 3; ++c) *out++ = static_cast<std::uint8_t>(rounded[c]);
+      for (int c = 0; c < 3; ++c) next[c] = static_cast<std::uint8_t>(rounded[c]);
+      next += mirrored ? -3 : 3;
     }
   }
 }

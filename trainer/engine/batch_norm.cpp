@@ -13,7 +13,7 @@ namespace {
 constexpr double momentum = 0.1;
 constexpr std::array<std::int64_t, 3> all_but_channels{0, 2, 3};
 
-at::Tensor per_channel(const at::Tensor& values, c10::ScalarType type) { return values.to(type).view({1, -1, 1, 1}); }
+at::Tensor per_channel(const at::Tensor& values) { return values.to(at::kFloat).view({1, -1, 1, 1}); }
 
 /// Sums are doubles, so that the way in which samples are spread over the ranks does not show in the statistics. Even a
 /// last bit would: it can flip a ReLU, and change the gradient by a thousandth.
@@ -34,11 +34,11 @@ struct Synchronized : torch::autograd::Function<Synchronized> {
     layer.running_variance.lerp_(at::where(usable, variance * count / (count - 1), variance).to(at::kFloat), momentum);
 
     const auto inverse_deviation = (variance + layer.epsilon).rsqrt();
-    context->save_for_backward({x, scale, mean, inverse_deviation, at::where(usable, count.reciprocal(), 0)});
+    context->save_for_backward({x, scale, mean, inverse_deviation, count.reciprocal().masked_fill(~usable, 0)});
     context->saved_data["peers"] = reinterpret_cast<std::int64_t>(pass.peers);
     context->saved_data["stand_in"] = pass.stand_in;
-    return at::addcmul(per_channel(shift, at::kFloat), wide - per_channel(mean, at::kFloat),
-                       per_channel(scale * inverse_deviation, at::kFloat))
+    return at::addcmul(per_channel(shift), wide - per_channel(mean),
+                       per_channel(scale * inverse_deviation))
         .to(x.scalar_type());
   }
 
@@ -48,7 +48,7 @@ struct Synchronized : torch::autograd::Function<Synchronized> {
     const auto &x = saved[0], &scale = saved[1], &mean = saved[2], &inverse_deviation = saved[3],
                &inverse_count = saved[4];
     const auto gradient = outputs[0].to(at::kFloat);
-    const auto normal = (x - per_channel(mean, at::kFloat)) * per_channel(inverse_deviation, at::kFloat);
+    const auto normal = (x - per_channel(mean)) * per_channel(inverse_deviation);
     // The parameters' gradients stay this rank's own, as they are summed with all the others later.
     const auto for_shift = gradient.sum(all_but_channels);
     const auto for_scale = (gradient * normal).sum(all_but_channels);
@@ -56,8 +56,8 @@ struct Synchronized : torch::autograd::Function<Synchronized> {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): autograd stores numbers, not pointers
     all_reduce(*reinterpret_cast<Communicator*>(context->saved_data["peers"].toInt()), sums);
     const auto means = sums * inverse_count;
-    auto for_x = (gradient - per_channel(means[0], at::kFloat) - normal * per_channel(means[1], at::kFloat)) *
-                 per_channel(scale * inverse_deviation, at::kFloat);
+    auto for_x = (gradient - per_channel(means[0]) - normal * per_channel(means[1])) *
+                 per_channel(scale * inverse_deviation);
     if (context->saved_data["stand_in"].toBool()) for_x.zero_();
     return {for_x.to(x.scalar_type()), for_scale, for_shift, {}, {}};
   }

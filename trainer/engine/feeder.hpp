@@ -19,8 +19,19 @@ using Samples = std::vector<std::int64_t>;
 /// empty.
 std::int64_t append_pieces(std::deque<Samples>& batches, std::span<const std::int64_t> samples, std::int64_t size);
 
+/// A batch as bytes, before it is augmented and normalised.
+struct RawBatch {
+  Samples samples;    ///< without the files that could not be read
+  bool whole = true;  ///< there were no such files
+  at::Tensor choices{};
+  at::Tensor pixels{};  ///< undefined if the device holds all the data
+
+  /// Does not wait for the device.
+  [[nodiscard]] RawBatch to(c10::Device device) const;
+};
+
 struct Batch {
-  Samples samples;  ///< without the files that could not be read
+  Samples samples;
   at::Tensor images, labels;
 };
 
@@ -33,7 +44,13 @@ class Feeder {
 
   /// Sets the batches that next() will give, in place of any that are left.
   void start(std::deque<Samples> batches, Augmentation augment, std::int64_t epoch);
-  Batch next();
+  Batch next() { return prepare(fetch().to(device_)); }
+
+  /// The two halves of next(): the host's, and the device's, which a CUDA graph can hold.
+  RawBatch fetch();
+  [[nodiscard]] Batch prepare(const RawBatch& on_device) const;
+
+  [[nodiscard]] bool reads_files() const { return pool_.has_value(); }
 
   /// `count` images of noise, with labels.
   [[nodiscard]] Batch stand_in(std::int64_t count) const;
@@ -49,10 +66,11 @@ class Feeder {
   };
 
   void decode_ahead();
-  at::Tensor take_decoded(Samples& samples);
+  RawBatch take_decoded();
   [[nodiscard]] at::Tensor host_tensor(at::IntArrayRef sizes, c10::ScalarType type) const;
   [[nodiscard]] at::Tensor choices_for(const Samples& samples) const;
-  [[nodiscard]] at::Tensor prepare(at::Tensor pixels, const at::Tensor& choices, Augmentation augment) const;
+  [[nodiscard]] at::Tensor transform(at::Tensor pixels, const at::Tensor& choices, Augmentation augment) const;
+  [[nodiscard]] bool is_flipped(Random& random) const { return random.below(2) == 1 && augment_.flip; }
   [[nodiscard]] Random random_for(std::int64_t sample, std::uint64_t purpose) const;
 
   World& world_;

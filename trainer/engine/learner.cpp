@@ -7,6 +7,8 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
+#include <utility>
+
 #include "yoke/torch/device.hpp"
 
 namespace yoke::trainer {
@@ -26,7 +28,8 @@ c10::ScalarType type_of(Precision precision) {
   return precision == Precision::bf16 ? c10::kBFloat16 : precision == Precision::fp16 ? c10::kHalf : c10::kFloat;
 }
 
-Learner::Learner(World& world, Network& network, Feeder& feeder, const Settings& settings, c10::Device device)
+Learner::Learner(World& world, Network& network, Feeder& feeder, const Settings& settings, c10::Device device,
+                 bool use_graph)
     : world_(world),
       network_(network),
       feeder_(feeder),
@@ -35,7 +38,12 @@ Learner::Learner(World& world, Network& network, Feeder& feeder, const Settings&
       gradients_(world, network.parameters_in_order(), settings.compress),
       optimizer_(network.parameters(), optimizer_options(settings)),
       no_loss_(at::zeros({}, device)),
-      sample_weight_(at::zeros({}, device)) {}
+      sample_weight_(at::zeros({}, device)),
+      rate_(at::zeros({}, no_loss_.options().dtype(device.is_cuda() ? at::kFloat : at::kDouble))),
+      run_fraction_(at::zeros({}, device)),
+      timeline_(device) {
+  if (use_graph) replayer_.emplace(world, timeline_, device);
+}
 
 /// Returns the main head's loss.
 at::Tensor Learner::learn_from(const Batch& batch, const Pass& pass) {
@@ -57,7 +65,27 @@ at::Tensor Learner::learn_from(const Batch& batch, const Pass& pass) {
   return pass.stand_in ? no_loss_ : loss.detach();
 }
 
-Learner::Outcome Learner::step(const Step& step) {
+/// Returns the piece's loss.
+at::Tensor Learner::learn_piece(const RawBatch& on_device, bool last) {
+  const Pass pass{true, run_fraction_, settings_.sync_bn ? &world_.device() : nullptr, on_device.samples.empty()};
+  if (last) gradients_.arm();
+  auto loss = pass.stand_in && !settings_.sync_bn
+                  ? no_loss_
+                  : learn_from(pass.stand_in ? feeder_.stand_in(1) : feeder_.prepare(on_device), pass);
+  timeline_.end(Phase::compute);
+  world_.progress();
+  return loss;
+}
+
+void Learner::update() {
+  gradients_.finish();
+  timeline_.end(Phase::exchange);
+  optimizer_.step(rate_, settings_.max_gradient_norm);
+  gradients_.clear();
+  timeline_.end(Phase::update);
+}
+
+void Learner::set_inputs(const Step& step) {
   // Dropout's numbers then need no place in a checkpoint.
   auto generator = at::globalContext().defaultGenerator(device_);
   generator.set_current_seed(
@@ -65,29 +93,72 @@ Learner::Outcome Learner::step(const Step& step) {
               static_cast<std::uint64_t>(world_.rank())})
           .next());
   // Every sample of the run weighs the same, in a short batch too.
-  sample_weight_.fill_(1 / static_cast<double>(settings_.global_batch));
-  Pass pass{true, step.run_fraction, settings_.sync_bn ? &world_.device() : nullptr};
-  Outcome outcome{no_loss_};
-  for (std::int64_t piece = 1; piece <= step.pieces; ++piece) {
-    const auto batch = feeder_.next();
-    if (piece == step.pieces) gradients_.arm();
-    pass.stand_in = batch.samples.empty();
-    if (pass.stand_in && !settings_.sync_bn) continue;
-    const auto loss = learn_from(pass.stand_in ? feeder_.stand_in(1) : batch, pass);
-    outcome = {piece == 1 ? loss : outcome.loss + loss, outcome.samples + std::ssize(batch.samples)};
-    world_.progress();
+  if (std::exchange(weighted_for_, settings_.global_batch) != settings_.global_batch) {
+    sample_weight_.fill_(1 / static_cast<double>(settings_.global_batch));
   }
-  if (step.own_work != nullptr) step.own_work->stop();
-  gradients_.finish();
-  optimizer_.step(step.rate, settings_.max_gradient_norm);
-  gradients_.clear();
+  rate_.fill_(step.rate);
+  if (network_.follows_run_fraction()) run_fraction_.fill_(step.run_fraction);
+}
+
+/// A file that one rank cannot read makes the step irregular for all.
+bool Learner::is_whole_everywhere(const RawBatch& raw) {
+  std::uint8_t whole = raw.whole ? 1 : 0;
+  if (feeder_.reads_files()) world_.host().all_reduce({&whole, 1, DataType::uint8}, Reduction::min, nullptr);
+  return whole != 0;
+}
+
+Learner::Outcome Learner::step(const Step& step) {
+  set_inputs(step);
+  auto raw = feeder_.fetch();
+  if (replayer_ && step.regular && is_whole_everywhere(raw)) {
+    const auto whole_step = [&](const RawBatch& on_device) {
+      gradients_.clear();  // of a capture that failed half way
+      auto loss = learn_piece(on_device, true);
+      update();
+      return loss;
+    };
+    return {replayer_->run(raw, whole_step), std::ssize(raw.samples)};
+  }
+  Outcome outcome;
+  for (std::int64_t piece = 1; piece <= step.pieces; ++piece) {
+    raw = (piece == 1 ? raw : feeder_.fetch()).to(device_);
+    timeline_.end(Phase::data);
+    const auto loss = learn_piece(raw, piece == step.pieces);
+    outcome = {piece == 1 ? loss : outcome.loss + loss, outcome.samples + std::ssize(raw.samples)};
+  }
+  update();
   return outcome;
 }
 
+/// The best of several passes, made as the steps will make them.
+double Learner::time_passes(const Batch& batch, bool precisely) {
+  const auto pass = [&] {
+    learn_from(batch, {.training = true, .run_fraction = run_fraction_});
+    gradients_.clear();
+  };
+  std::optional<StepGraph> graph;
+  const auto timed = [&] {
+    const double start = seconds_now();
+    graph ? graph->replay(world_.device()) : pass();
+    synchronize(device_);
+    world_.progress();
+    return seconds_now() - start;
+  };
+  double best = timed();  // which also picks the kernels
+  if (!precisely) return best;
+  try {
+    if (replayer_) graph.emplace(timeline_, pass);
+  } catch (const CaptureError&) {
+    gradients_.clear();
+  }
+  const double enough = seconds_now() + 0.1;
+  for (int passes = 0; passes < 3 || seconds_now() < enough; ++passes) best = std::min(best, timed());
+  return best;
+}
+
 std::optional<double> Learner::rehearse(std::int64_t count, bool precisely) {
-  using Clock = std::chrono::steady_clock;
   const auto statistics = network_.statistics().clone();
-  std::optional<double> best;
+  std::optional<double> seconds;
   try {
     // Room for what a real step holds besides: gradients that accumulate, batches on their way, and some slack.
     auto spare = device_memory_limit() / 32;
@@ -96,26 +167,16 @@ std::optional<double> Learner::rehearse(std::int64_t count, bool precisely) {
     const auto ballast =
         at::empty({spare + static_cast<std::int64_t>(batch.images.nbytes()) * (settings_.sync_bn ? 8 : 1)},
                   no_loss_.options().dtype(at::kByte));
-    // The first pass also picks the kernels.
-    const auto enough = Clock::now() + std::chrono::milliseconds(100);
-    for (int passes = 0; passes == 0 || (precisely && (passes < 4 || Clock::now() < enough)); ++passes) {
-      const auto start = Clock::now();
-      learn_from(batch, {.training = true, .run_fraction = 1});
-      gradients_.clear();
-      synchronize(device_);
-      best = std::min(best.value_or(1e9), std::chrono::duration<double>(Clock::now() - start).count());
-      world_.progress();
-    }
+    seconds = time_passes(batch, precisely);
   } catch (const c10::OutOfMemoryError&) {
-    best.reset();
+    seconds.reset();
   } catch (const c10::Error& error) {
     // cuDNN says this when no algorithm's workspace fits.
     if (count == 1 || error.msg().find("unable to find an engine") == std::string::npos) throw;
-    best.reset();
   }
   gradients_.clear();
   network_.statistics().copy_(statistics);
-  return best;
+  return seconds;
 }
 
 }  // namespace yoke::trainer

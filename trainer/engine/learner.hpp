@@ -2,7 +2,7 @@
 
 #include "trainer/engine/feeder.hpp"
 #include "trainer/engine/network.hpp"
-#include "trainer/engine/stopwatch.hpp"
+#include "trainer/engine/replayer.hpp"
 #include "trainer/settings.hpp"
 #include "yoke/torch/gradients.hpp"
 #include "yoke/torch/optimizer.hpp"
@@ -19,7 +19,8 @@ class Learner {
     std::int64_t pieces = 1;  ///< batches to take from the feeder
     double rate = 0;
     double run_fraction = 0;
-    Stopwatch* own_work = nullptr;  ///< if set, stopped where the rank begins to wait for the others
+    /// The same on all ranks: each has its usual share of the samples, in one piece, and none has no sample.
+    bool regular = false;
   };
 
   struct Outcome {
@@ -27,8 +28,8 @@ class Learner {
     std::int64_t samples = 0;
   };
 
-  /// `settings` may change until the first step.
-  Learner(World& world, Network& network, Feeder& feeder, const Settings& settings, c10::Device device);
+  /// `settings` may change until the first step. With `use_graph`, regular steps are replayed from a CUDA graph.
+  Learner(World& world, Network& network, Feeder& feeder, const Settings& settings, c10::Device device, bool use_graph);
 
   /// Collective.
   Outcome step(const Step& step);
@@ -38,9 +39,18 @@ class Learner {
   std::optional<double> rehearse(std::int64_t count, bool precisely);
 
   [[nodiscard]] const Optimizer& optimizer() const { return optimizer_; }
+  /// The steps end their phases on it.
+  Timeline& timeline() { return timeline_; }
+  /// Null if no graph is used.
+  Replayer* replayer() { return replayer_ ? &*replayer_ : nullptr; }
 
  private:
+  void set_inputs(const Step& step);
+  bool is_whole_everywhere(const RawBatch& raw);
   at::Tensor learn_from(const Batch& batch, const Pass& pass);
+  at::Tensor learn_piece(const RawBatch& on_device, bool last);
+  void update();
+  double time_passes(const Batch& batch, bool precisely);
 
   World& world_;
   Network& network_;
@@ -49,7 +59,12 @@ class Learner {
   c10::Device device_;
   GradientSum gradients_;
   Optimizer optimizer_;
-  at::Tensor no_loss_, sample_weight_;
+  at::Tensor no_loss_;
+  /// What varies is on the device, where a graph finds it.
+  at::Tensor sample_weight_, rate_, run_fraction_;
+  std::int64_t weighted_for_ = 0;  ///< the global batch that sample_weight_ is set for
+  Timeline timeline_;
+  std::optional<Replayer> replayer_;
 };
 
 }  // namespace yoke::trainer

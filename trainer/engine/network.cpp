@@ -15,6 +15,7 @@
 #include <ATen/ops/selu.h>
 #include <ATen/ops/zeros.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "trainer/engine/batch_norm.hpp"
@@ -34,9 +35,9 @@ at::Tensor draw(at::IntArrayRef sizes, Init init) {
                                                  : 0.01);
 }
 
-at::Tensor drop_path(const at::Tensor& x, double probability) {
-  if (probability == 0) return x;
-  return x * at::empty({x.size(0), 1, 1, 1}, x.options()).bernoulli_(1 - probability).div_(1 - probability);
+at::Tensor drop_path(const at::Tensor& x, const at::Tensor& probability) {
+  const auto kept = 1 - probability;
+  return x * (at::empty({x.size(0), 1, 1, 1}, kept.options()).uniform_().lt_(kept) / kept).to(x.scalar_type());
 }
 
 at::Tensor subsample(const at::Tensor& x, std::int64_t channels) {
@@ -135,7 +136,7 @@ at::Tensor Network::apply(std::size_t index, const std::vector<at::Tensor>& valu
     case Kind::dropout:
       return at::dropout(x, layer.amount, pass.training);
     case Kind::drop_path:
-      return drop_path(x, pass.training ? layer.amount * pass.run_fraction : 0);
+      return pass.training ? drop_path(x, pass.run_fraction * layer.amount) : x;
     case Kind::shift:
       return at::constant_pad_nd(x, {-1, 1, -1, 1});
     case Kind::subsample:
@@ -174,6 +175,10 @@ NamedTensors Network::state(std::int64_t steps) const {
     state[name + ".num_batches_tracked"] = at::full({}, steps, at::kLong);
   }
   return state;
+}
+
+bool Network::follows_run_fraction() const {
+  return std::ranges::count(graph_.layers(), Kind::drop_path, &Layer::kind) > 0;
 }
 
 std::vector<std::string> Network::head_names() const {

@@ -10,7 +10,7 @@ namespace yoke::trainer {
 /// How one batch goes through a network.
 struct Pass {
   bool training = false;
-  double run_fraction = 0;  ///< how far the run has come
+  at::Tensor run_fraction{};  ///< in training: how far the run has come, as a number on the device
 
   /// If set, batch norm is over the samples of all ranks, each of which must then make the pass.
   Communicator* peers = nullptr;
@@ -35,6 +35,9 @@ class Network {
 
   /// All of it, under PyTorch's names.
   [[nodiscard]] NamedTensors state(std::int64_t steps) const;
+
+  /// Whether any layer reads Pass::run_fraction.
+  [[nodiscard]] bool follows_run_fraction() const;
 
   /// The layers that turn features into classes.
   [[nodiscard]] std::vector<std::string> head_names() const;

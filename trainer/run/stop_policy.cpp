@@ -12,9 +12,11 @@ StopPolicy::StopPolicy(const World& world) : world_(world) {
 }
 
 void StopPolicy::ask_slurm() {
-  const auto left = time_left();
+  using std::chrono::floor, std::chrono::seconds;
+  const auto before = Clock::now();
+  const auto left = time_left(job_end_ ? std::optional(floor<seconds>(*job_end_ - before)) : std::nullopt);
+  job_end_ = left ? std::optional(before + *left) : std::nullopt;
   asked_ = Clock::now();
-  if (left) job_end_ = asked_ + *left;
 }
 
 Stop StopPolicy::wish(std::chrono::duration<double> needed) {

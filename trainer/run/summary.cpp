@@ -2,12 +2,22 @@
 
 #include <nlohmann/json.hpp>
 
+#include <cmath>
+
 namespace yoke::trainer {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
-Json ranks_of(const World& world, const Settings& settings, const Report& report) {
+Json time_of(const TimeSplit& time) {
+  return {{"data", time.data},
+          {"compute", time.compute},
+          {"communication", time.communication},
+          {"waiting", time.waiting},
+          {"saving", time.saving}};
+}
+
+Json ranks_of(World& world, const Settings& settings, const Report& report) {
   auto ranks = Json::array();
   for (int rank = 0; rank < world.size(); ++rank) {
     const auto& member = world.members()[rank];
@@ -15,7 +25,17 @@ Json ranks_of(const World& world, const Settings& settings, const Report& report
                      {"host", member.host},
                      {"gpu", member.gpu.empty() ? Json() : Json(member.gpu)},
                      {"cpus", member.cpus},
-                     {"batch", share(settings.global_batch, rank, world.size()).count}});
+                     {"spare_cpus", member.spare_cpus},
+                     {"batch", report.shares.part(settings.global_batch, rank).count}});
+    if (report.steps > 0) {
+      const auto& record = report.records[rank];
+      const bool counted = world.device().backend() == "ucx";
+      ranks.back().update(
+          {{"samples", std::llround(record.samples)},
+           {"time", time_of(record.time)},
+           {"bytes_per_step",
+            counted ? Json(std::llround(record.bytes_sent / static_cast<double>(report.steps))) : Json()}});
+    }
     if (!report.digests.empty()) ranks.back()["weights_digest"] = report.digests[rank];
   }
   return ranks;
@@ -34,7 +54,12 @@ Json results_of(const RunState& state, const Report& report) {
           {"best_step", state.best_step < 0 ? Json() : Json(state.best_step)},
           {"images_per_second", report.images_per_second},
           {"skipped_files", skipped},
-          {"stragglers", report.stragglers}};
+          {"stragglers", report.stragglers},
+          {"replayed_steps", report.replayed_steps},
+          {"seconds", report.seconds},
+          {"time", time_of(mean_time(report.records))},
+          {"verdict",
+           report.steps > 0 ? Json{{"cause", report.verdict.cause}, {"lines", report.verdict.lines}} : Json()}};
 }
 
 }  // namespace
@@ -54,6 +79,7 @@ std::string summary_json(World& world, const RunState& state, const Report& repo
                   {"precision", name_of(settings.precision)},
                   {"optimizer", name_of(settings.optimizer)},
                   {"epochs", settings.epochs},
+                  {"epoch_size", report.epoch_size},
                   {"seed", settings.seed},
                   {"global_batch", settings.global_batch},
                   {"micro_batch", settings.micro_batch},

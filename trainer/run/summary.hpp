@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "trainer/run/run_state.hpp"
+#include "trainer/run/shares.hpp"
+#include "yoke/telemetry.hpp"
 
 namespace yoke::trainer {
 
@@ -13,8 +15,16 @@ struct Report {
   std::string folder;
   std::int64_t parameters = 0;
   std::int64_t resumed_from_step = 0;
-  double images_per_second = 0;
+  std::int64_t epoch_size = 0, safe_batch = 0;
+  Shares shares{1, 1};
+
+  // Of this start:
+  double images_per_second = 0, seconds = 0;
+  std::int64_t steps = 0, replayed_steps = 0;
+  std::vector<RankRecord> records{};
   std::vector<int> stragglers{};
+  Verdict verdict{};
+
   std::vector<std::string> digests{};  ///< of each rank's weights, once the run has ended
 };
 

@@ -100,16 +100,23 @@ void NcclCommunicator::launch(Stream stream, const std::function<ncclResult_t()>
   // An event in a graph cannot be queried.
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   check(cudaStreamIsCapturing(stream_.get(), &capture), "inspect a stream");
-  if (capture != cudaStreamCaptureStatusNone) return start();
+  capture == cudaStreamCaptureStatusNone ? fly(stream_.get(), start) : start();
+}
 
+void NcclCommunicator::replay(const std::function<void()>& launch, Stream stream) {
+  fly(static_cast<cudaStream_t>(stream), launch);
+}
+
+/// Lets the watchdog follow what `start` puts on the stream.
+void NcclCommunicator::fly(cudaStream_t stream, const std::function<void()>& start) {
   std::unique_lock lock(flights_mutex_);
   if (landed_.empty()) landed_.emplace_back();
   Flight flight = std::move(landed_.back());
   landed_.pop_back();
   lock.unlock();
-  check(cudaEventRecord(flight.started.get(), stream_.get()), "record an event");
+  check(cudaEventRecord(flight.started.get(), stream), "record an event");
   start();
-  check(cudaEventRecord(flight.ended.get(), stream_.get()), "record an event");
+  check(cudaEventRecord(flight.ended.get(), stream), "record an event");
   lock.lock();
   flights_.push_back(std::move(flight));
 }

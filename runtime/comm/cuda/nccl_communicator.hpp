@@ -25,6 +25,7 @@ class NcclCommunicator : public Communicator {
   void barrier() override;
   void start_sum(Buffer buffer, Stream stream) override;
   [[nodiscard]] std::string_view backend() const override { return "nccl"; }
+  void replay(const std::function<void()>& launch, Stream stream) override;
 
   void abort();
 
@@ -36,6 +37,7 @@ class NcclCommunicator : public Communicator {
 
   void start_all_reduce(Buffer buffer, Reduction reduction, Stream stream);
   void launch(Stream stream, const std::function<ncclResult_t()>& collective);
+  void fly(cudaStream_t stream, const std::function<void()>& start);
   void rejoin(Stream stream);
   void call(const char* doing, const std::function<ncclResult_t()>& function);
   ncclResult_t state();

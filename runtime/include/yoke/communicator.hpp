@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <stdexcept>
 #include <string_view>
 
@@ -51,6 +52,10 @@ class Communicator {
 
   /// By this rank so far, where the backend can tell.
   [[nodiscard]] virtual std::uint64_t bytes_sent() const { return 0; }
+
+  /// Calls `launch`, which starts on `stream` a CUDA graph with collectives of this communicator in it, and holds them
+  /// to the deadline.
+  virtual void replay(const std::function<void()>& launch, Stream /*stream*/) { launch(); }
 };
 
 }  // namespace yoke

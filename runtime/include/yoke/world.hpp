@@ -26,6 +26,7 @@ struct Member {
   std::string host;
   std::string gpu;  ///< its PCI address, else its UUID or index; empty if it has none
   std::vector<int> cpus, spare_cpus;
+  int machine = 0;  ///< the first rank on the same kernel, which several nodes may share
 };
 
 /// As in "n1, GPU 0000:06:00.0, CPUs 16-31 (spare 0-15)".

@@ -28,6 +28,8 @@ class Optimizer {
 
   /// Every parameter must have a gradient. Their joint norm is first clipped to `max_norm`, unless that is 0.
   void step(double rate, double max_norm = 0);
+  /// The same with the rate as a number on the device, float on a GPU, where a CUDA graph reads it anew at each replay.
+  void step(const at::Tensor& rate, double max_norm = 0);
 
   /// The live state, to be saved or copied into.
   [[nodiscard]] const NamedTensors& state() const { return state_; }
@@ -38,7 +40,7 @@ class Optimizer {
     double weight_decay = 0;
   };
 
-  void update(const Group& group, double rate, const std::optional<at::Tensor>& overflowed) const;
+  void update(const Group& group, const at::Tensor& rate, const std::optional<at::Tensor>& overflowed) const;
 
   OptimizerOptions options_;
   std::array<Group, 2> groups_;

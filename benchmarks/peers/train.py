@@ -1,0 +1,187 @@
+"""Trains one of the trainer's models under torchrun, and leaves a timing.jsonl and a summary.json as the trainer does.
+
+stock     DDP and a DataLoader, as PyTorch's tutorials teach them
+tuned     every eager setting that helps the trainer: see prepare_process, models.py and batches.InMemory
+compiled  tuned, with torch.compile
+graphs    tuned, with the whole step in a CUDA graph
+"""
+
+import argparse
+import ctypes
+import gc
+import json
+import math
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import batches
+import models
+import torch
+from torch import Tensor, nn
+from torch import distributed as dist
+from torch.nn import functional as F
+from torch.nn.parallel import DistributedDataParallel
+
+RANK, RANKS = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+
+def prepare_process(on_gpu: bool) -> None:
+    """Keeps freed memory, takes a core of its own, and lets cuDNN try its kernels."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_MAX, 0)
+    libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+    os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True"
+    torch.backends.cudnn.benchmark = True
+    gc.disable()
+    if not on_gpu:
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, {cores[RANK % len(cores)]})
+        torch.set_num_threads(1)
+
+
+def replayed(step: Callable[[Tensor], None]) -> Callable[[Tensor], None]:
+    graph, seen = torch.cuda.CUDAGraph(), []
+
+    def replay(indexes: Tensor) -> None:
+        if len(seen) < 3:
+            seen.append(indexes.clone())
+            step(seen[-1])
+            if len(seen) == 3:
+                with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+                    step(seen[-1])
+        else:
+            seen[-1].copy_(indexes)
+            graph.replay()
+
+    return replay
+
+
+class Run:
+    def __init__(self, options: argparse.Namespace, device: torch.device) -> None:
+        self.options, self.device, self.recipe = options, device, models.RECIPES[options.model]
+        self.tuned = options.side != "stock"
+        self.train, self.test, classes = batches.read(options.data)
+        _, side, _, channels = self.train.pixels.shape
+        self.model = models.build(options.model, channels, side, classes, self.tuned).to(device)
+        self.forward = self.wrapped()
+        self.optimizer = self.sgd()
+
+    def wrapped(self) -> nn.Module:
+        if not self.tuned:
+            return DistributedDataParallel(self.model)
+        model = self.model
+        if RANKS > 1:
+            # Buckets of a quarter of the model, as the trainer's are.
+            megabytes = min(max(sum(p.nbytes for p in model.parameters()) / 4 / 2**20, 0.5), 25)
+            model = DistributedDataParallel(
+                model, broadcast_buffers=False, gradient_as_bucket_view=True, bucket_cap_mb=megabytes
+            )
+        if self.options.side == "compiled":
+            return torch.compile(model, mode="reduce-overhead" if self.device.type == "cuda" else None)
+        return model
+
+    def sgd(self) -> torch.optim.SGD:
+        groups = [
+            {"params": [p for p in self.model.parameters() if (p.dim() > 1) == decayed], "weight_decay": decay}
+            for decayed, decay in ((True, self.recipe.weight_decay), (False, 0))
+        ]
+        self.rate = torch.zeros((), device=self.device)  # which a graph reads anew at each step
+        return torch.optim.SGD(
+            groups if self.recipe.weight_decay else self.model.parameters(),
+            self.rate if self.options.side == "graphs" else 0,
+            momentum=0.9,
+            nesterov=self.recipe.nesterov,
+            fused=self.tuned or None,
+        )
+
+    def set_rate(self, step: int) -> None:
+        """The trainer's schedule."""
+        factor = self.options.batch * RANKS / self.recipe.rate_batch
+        done, warmup = step / self.options.steps, max(0, math.log2(factor)) / 20
+        if done < warmup:
+            rate = self.recipe.rate * (1 + (factor - 1) * done / warmup)
+        else:
+            rate = self.recipe.rate * factor * (1 + math.cos(math.pi * (done - warmup) / (1 - warmup))) / 2
+        if self.options.side == "graphs":
+            self.rate.fill_(rate)
+        else:
+            for group in self.optimizer.param_groups:
+                group["lr"] = rate
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, self.tuned and self.options.precision == "bf16")
+
+    def learn(self, images: Tensor, labels: Tensor) -> None:
+        self.optimizer.zero_grad()
+        with self.autocast():
+            loss = F.cross_entropy(self.forward(images), labels, label_smoothing=self.recipe.label_smoothing)
+        loss.backward()
+        self.optimizer.step()
+
+    def stepper(self) -> Callable[[], None]:
+        if not self.tuned:
+            loader = batches.from_a_loader(self.train, self.options.batch, self.recipe.augment, self.device)
+            return lambda: self.learn(*next(loader))
+        memory = batches.InMemory(self.train, self.recipe.augment, self.device)
+        order = memory.indexes(self.options.batch, RANK, RANKS)
+
+        def step(indexes: Tensor) -> None:
+            self.learn(*memory.take(indexes))
+
+        run = replayed(step) if self.options.side == "graphs" else step
+        return lambda: run(next(order))
+
+    def fit(self) -> None:
+        step, start = self.stepper(), time.perf_counter()
+        for number in range(1, self.options.steps + 1):
+            self.set_rate(number - 1)
+            step()
+            if number in (1, self.options.warm_up, self.options.steps) and RANK == 0:
+                if self.device.type == "cuda":
+                    torch.cuda.synchronize()
+                samples, seconds = number * self.options.batch * RANKS, time.perf_counter() - start
+                with Path(self.options.out, "timing.jsonl").open("a") as timing:
+                    print(json.dumps({"step": number, "samples": samples, "seconds": seconds}), file=timing)
+
+    def score(self) -> dict[str, int]:
+        memory = batches.InMemory(self.train, False, self.device)
+        correct = 0
+        with torch.no_grad(), self.autocast():
+            for pixels, labels in zip(self.test.pixels.split(128), self.test.labels.split(128), strict=True):
+                logits = self.model.eval()(memory.normalised(pixels.to(self.device)))
+                correct += int((logits.argmax(1).cpu() == labels).sum())
+        return {"correct": correct, "total": len(self.test.labels)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("side", choices=("stock", "tuned", "compiled", "graphs"))
+    for name in ("model", "data", "device", "precision", "out"):
+        parser.add_argument(f"--{name}", required=True)
+    for name in ("batch", "steps", "warm-up"):
+        parser.add_argument(f"--{name}", type=int, required=True)
+    parser.add_argument("--score", action="store_true")
+    options = parser.parse_args()
+
+    on_gpu = options.device == "cuda"
+    if options.side != "stock":
+        prepare_process(on_gpu)
+    device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if on_gpu else torch.device("cpu")
+    if on_gpu:
+        torch.cuda.set_device(device)
+    if options.side == "graphs":
+        torch.cuda.set_stream(torch.cuda.Stream())
+    dist.init_process_group("nccl" if on_gpu else "gloo")
+    torch.manual_seed(RANK)
+    run = Run(options, device)
+    run.fit()
+    if options.score and RANK == 0:
+        Path(options.out, "summary.json").write_text(json.dumps({"eval": run.score()}))
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

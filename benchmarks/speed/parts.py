@@ -1,0 +1,97 @@
+"""The all-reduce, the loader and the plugin, each on its own."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from .results import Comparison, in_turn
+from .runs import BUILD, PEERS, ROOT, Bench, Failed, on_cores, output_of, torchrun, yrun
+
+
+def all_reduce(bench: Bench) -> Iterator[Comparison]:
+    """two ranks, against Gloo"""
+    targets = {256: 10, 16384: 10, 262144: 10, 11_000_000: 2}
+
+    def microseconds(command: Sequence[str]) -> list[float]:
+        printed = output_of([*on_cores(bench.cores), *command, *map(str, targets)])
+        return [1e6 * seconds for seconds in json.loads(printed.splitlines()[-1])]
+
+    sides = {
+        "yoke": partial(microseconds, [*yrun(2), str(BUILD / "benchmarks/all_reduce_time")]),
+        "Gloo": partial(microseconds, [*torchrun(2), str(PEERS / "all_reduce.py")]),
+    }
+    for (count, target), samples in zip(targets.items(), in_turn(bench.rounds, sides), strict=True):
+        yield Comparison(f"all-reduce of {4 * count:,} bytes", "µs", samples, {"Gloo": target}, more_is_better=False)
+
+
+def write_photos(folder: Path, count: int) -> None:
+    """JPEG files of ImageNet's usual 500x375 pixels and 110 kB: noise with the spectrum of a photograph."""
+    noise = np.random.default_rng(0)
+    frequency = np.hypot(np.fft.fftfreq(375)[:, None], np.fft.rfftfreq(500)) + 0.004
+    for i in range(count):
+        path = folder / f"class{i % 10}/{i}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if i >= 100:
+            os.link(folder / f"class{i % 10}/{i % 100}.jpg", path)
+            continue
+        planes = np.fft.irfft2(np.fft.rfft2(noise.normal(size=(4, 375, 500))) / frequency)
+        colours = (planes[0] + 0.3 * planes[1:]).transpose(1, 2, 0)
+        Image.fromarray((128 + 55 * colours / colours.std()).clip(0, 255).astype(np.uint8)).save(path, quality=92)
+
+
+def time_loader(bench: Bench, folder: Path) -> dict[str, list[float]]:
+    command = [*on_cores(bench.cores[:1]), *yrun(1), str(BUILD / "benchmarks/loader_time"), str(folder)]
+    return dict(json.loads(output_of(command)))
+
+
+def loader(bench: Bench) -> Iterator[Comparison]:
+    """a folder of JPEG files on one core, against torchvision"""
+    with tempfile.TemporaryDirectory() as name:
+        write_photos(Path(name), 1280)
+        peer = [*on_cores(bench.cores[:1]), sys.executable, str(PEERS / "loader.py"), name]
+        sides = {
+            "yoke": lambda: time_loader(bench, Path(name))["images_per_second"],
+            "torchvision": lambda: json.loads(output_of(peer))["images_per_second"],
+        }
+        first, later = in_turn(bench.rounds, sides)
+    yield Comparison("JPEG to 224 pixels, first epoch", "images/s", first, {"torchvision": 2})
+    yield Comparison("JPEG to 224 pixels, later", "images/s", later, {"torchvision": 5})
+
+
+@contextmanager
+def cluster(*options: str) -> Iterator[dict[str, str]]:
+    """The environment of a job that holds a node of a private Slurm."""
+    job = ["salloc", "--quiet", "--exclusive", "--gres=gpu:2", "sh", "-c", "env -0; echo; exec cat >/dev/null"]
+    command = [str(ROOT / "scripts/cluster"), "--nodes", "1", *options, "--", *job]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        text = b""
+        while not text.endswith(b"\0\n"):
+            if holder.stdout is None or not (line := holder.stdout.readline()):
+                raise Failed("the private Slurm did not start")
+            text += line
+        yield dict(entry.split("=", 1) for entry in text[:-2].decode().split("\0"))
+
+
+def plugin(bench: Bench) -> Iterator[Comparison]:
+    """what the plugin adds to a step of two tasks, with the topology read from a file"""
+
+    def milliseconds(variables: dict[str, str], options: str) -> list[float]:
+        start = time.perf_counter()
+        output_of(["srun", *options.split(), "true"], variables)
+        return [1000 * (time.perf_counter() - start)]
+
+    with cluster() as enabled, cluster("--no-plugin") as plain:
+        for title, ours, theirs in (("acts", "--yoke", "-n2 --mpi=pmix"), ("does not act", "-n2", "-n2")):
+            sides = {"with": partial(milliseconds, enabled, ours), "without": partial(milliseconds, plain, theirs)}
+            (samples,) = in_turn(30 * bench.rounds, sides)
+            yield Comparison(f"a step where the plugin {title}", "ms", samples, more_is_better=False)

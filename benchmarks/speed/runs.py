@@ -1,0 +1,153 @@
+"""Starts the trainer and its peers, and reads what they leave."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("YOKE_BUILD", ROOT / "build"))
+PEERS = ROOT / "benchmarks/peers"
+
+
+@dataclass(frozen=True)
+class Bench:
+    rounds: int
+    data: str  # Fashion-MNIST
+    cores: Sequence[int]  # the two on which CPU ranks run
+    compile: bool
+
+
+class Failed(Exception):
+    pass
+
+
+def on_cores(cores: Sequence[int]) -> list[str]:
+    return ["taskset", "-c", ",".join(map(str, cores))] if cores else []
+
+
+def yrun(ranks: int) -> list[str]:
+    return [str(BUILD / "bin/yrun"), "--yoke-local", f"-n{ranks}"]
+
+
+def torchrun(ranks: int) -> list[str]:
+    local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    return [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *local]
+
+
+def environment(on_gpu: bool = False) -> dict[str, str]:
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("TRAINER_", "SLURM", "OMP_"))}
+    loopback = dict.fromkeys(("UCX_NET_DEVICES", "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo")
+    first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    return kept | loopback | {"SLURM_CONF": "/dev/null", "CUDA_VISIBLE_DEVICES": first_gpu if on_gpu else ""}
+
+
+def output_of(command: Sequence[str], variables: Mapping[str, str] | None = None) -> str:
+    done = subprocess.run(command, env=variables or environment(), stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode != 0:
+        raise Failed(f"{' '.join(command)} failed:\n{done.stderr.decode()[-2000:]}")
+    return done.stdout.decode()
+
+
+@dataclass(frozen=True)
+class Work:
+    """A training that every side can do. Its speed is that of the steps after `warm_up`."""
+
+    model: str
+    data: str
+    batch: int
+    steps: int
+    warm_up: int = 1
+    ranks: int = 2
+    cores: Sequence[int] = ()
+    precision: str = "fp32"
+    on_gpu: bool = False
+    epochs: int = 0  # if given, the run is a whole one, and is scored
+    flags: Sequence[str] = ()  # for the trainer
+    wrapper: Sequence[str] = ()  # for each of its ranks
+
+    def command(self, side: str, out: Path) -> list[str]:
+        device = "cuda" if self.on_gpu else "cpu"
+        common = f"--model {self.model} --device {device} --precision {self.precision}".split()
+        common += ["--data", self.data, "--out", str(out)]
+        if side == "yoke":
+            length = f"--epochs {self.epochs}" if self.epochs else f"--epochs 1000 --steps {self.steps}"
+            trainer = [str(BUILD / "bin/trainer"), *common, *f"--batch-per-gpu {self.batch} {length}".split()]
+            return [*on_cores(self.cores), *yrun(self.ranks), *self.wrapper, *trainer, *self.flags]
+        own = f"{side} --batch {self.batch} --steps {self.steps} --warm-up {self.warm_up}{' --score' * bool(self.epochs)}"
+        return [*on_cores(self.cores), *torchrun(self.ranks), str(PEERS / "train.py"), *own.split(), *common]
+
+
+class Trial:
+    """One side, at some work."""
+
+    def __init__(self, work: Work, side: str, folder: Path, prefix: Sequence[str], variables: Mapping[str, str]):
+        self.work, self.folder, self.log = work, folder, folder / "log"
+        self.started = time.perf_counter()
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [*prefix, *work.command(side, folder)],
+                env={**environment(work.on_gpu), **variables},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    def timing(self) -> list[dict[str, Any]]:
+        path = self.folder / "timing.jsonl"
+        return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+    def has_made(self, steps: int) -> bool:
+        ended = self.process.poll() is not None
+        made = any(line["step"] >= steps for line in self.timing())
+        if ended and not made:
+            raise Failed(f"{self.process.args!r} failed:\n{self.log.read_text()[-3000:]}")
+        return made
+
+    def seconds_until(self, steps: int, pause: float = 0.2) -> float:
+        while not self.has_made(steps):
+            time.sleep(pause)
+        return time.perf_counter() - self.started
+
+    def speed(self) -> float:
+        """Waits for the last step."""
+        self.seconds_until(self.work.steps)
+        first, *_, last = (line for line in self.timing() if line["step"] >= self.work.warm_up)
+        return float((last["samples"] - first["samples"]) / (last["seconds"] - first["seconds"]))
+
+    def summary(self) -> Any:
+        """Waits for the end."""
+        if self.process.wait() != 0:
+            raise Failed(f"{self.process.args!r} failed:\n{self.log.read_text()[-3000:]}")
+        return json.loads((self.folder / "summary.json").read_text())
+
+    def processes(self) -> list[Path]:
+        """The folders in /proc of the launcher and all below it."""
+        found = [Path(f"/proc/{self.process.pid}")]
+        for process in found:
+            for children in process.glob("task/*/children"):
+                found += [Path("/proc", child) for child in children.read_text().split()]
+        return found
+
+
+@contextmanager
+def trial(work: Work, side: str = "yoke", prefix: Sequence[str] = (), **variables: str) -> Iterator[Trial]:
+    with tempfile.TemporaryDirectory() as folder:
+        running = Trial(work, side, Path(folder), prefix, variables)
+        try:
+            yield running
+        finally:
+            running.process.terminate()
+            running.process.wait()
+
+
+def megabytes(process: Path, kinds: Sequence[str] = ("Pss:",)) -> float:
+    lines = (process / "smaps_rollup").read_text().splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith(tuple(kinds))) / 1024

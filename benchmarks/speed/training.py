@@ -1,0 +1,149 @@
+"""The trainer against torchrun with DDP."""
+
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from .results import Comparison, in_turn
+from .runs import Bench, Failed, Work, environment, megabytes, output_of, trial
+
+
+def cpu_has_bf16() -> bool:
+    return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+
+
+def cpu_work(bench: Bench, model: str) -> Work:
+    """In the precision that the trainer picks by itself."""
+    batch, steps, warm_up = {"mlp": (64, 1500, 200), "sepcnn": (128, 45, 5), "resnet20": (128, 20, 4)}[model]
+    precision = "bf16" if cpu_has_bf16() else "fp32"
+    return Work(model, bench.data, batch, steps, warm_up, cores=bench.cores, precision=precision)
+
+
+def speed(work: Work, side: str) -> list[float]:
+    with trial(work, side) as running:
+        return [running.speed()]
+
+
+def race(bench: Bench, work: Work, peers: Sequence[str], targets: Mapping[str, float]) -> Comparison:
+    sides = {side: partial(speed, work, side) for side in ("yoke", *peers, *["compiled"] * bench.compile)}
+    title = f"`{work.model}`, {work.ranks} x {work.batch}, {work.precision}"
+    return Comparison(title, "images/s", in_turn(bench.rounds, sides)[0], targets)
+
+
+def cpu(bench: Bench) -> Iterator[Comparison]:
+    """two ranks on two cores, against the peers"""
+    bf16, peers = cpu_has_bf16(), ("stock", "tuned")
+    yield race(bench, cpu_work(bench, "sepcnn"), peers, {"stock": 3 if bf16 else 1.5, "tuned": 1.05})
+    yield race(bench, cpu_work(bench, "mlp"), peers, {"tuned": 3})
+    yield race(bench, cpu_work(bench, "resnet20"), peers, {"tuned": 1} | ({"stock": 2} if bf16 else {}))
+
+
+def apart(work: Work) -> list[float]:
+    first, second = (replace(work, ranks=1, cores=[core]) for core in work.cores)
+    with trial(first) as one, trial(second) as other:
+        return [one.speed() + other.speed()]
+
+
+def scaling(bench: Bench) -> Iterator[Comparison]:
+    """two ranks against two runs of one rank, side by side"""
+    for model in ("sepcnn", "resnet20"):
+        work = cpu_work(bench, model)
+        work = replace(work, steps=2 * work.steps)
+        sides = {"two ranks": partial(speed, work, "yoke"), "two runs": partial(apart, work)}
+        yield Comparison(f"`{model}`", "images/s", in_turn(bench.rounds, sides)[0], {"two runs": 0.92})
+
+
+def launch(bench: Bench) -> Iterator[Comparison]:
+    """from the command to the end of the first step"""
+
+    def seconds(side: str) -> list[float]:
+        with trial(replace(cpu_work(bench, "sepcnn"), steps=2), side) as running:
+            return [running.seconds_until(1, pause=0.01)]
+
+    (samples,) = in_turn(bench.rounds, {side: partial(seconds, side) for side in ("yoke", "stock")})
+    yield Comparison("launch to the first step's end", "s", samples, {"stock": 3}, more_is_better=False)
+
+
+def memory(bench: Bench) -> Iterator[Comparison]:
+    """the peak PSS of a job of four ranks, with its launcher"""
+
+    def peak(side: str) -> list[float]:
+        with trial(replace(cpu_work(bench, "sepcnn"), ranks=4, steps=1000, warm_up=15), side) as running:
+            running.seconds_until(1)
+            most = 0.0
+            while not running.has_made(15):
+                most = max(most, sum(map(megabytes, running.processes())))
+                time.sleep(0.1)
+            return [most]
+
+    (samples,) = in_turn(bench.rounds, {side: partial(peak, side) for side in ("yoke", "stock")})
+    yield Comparison("memory of four `sepcnn` ranks", "MiB", samples, {"stock": 2}, more_is_better=False)
+
+
+def scores(work: Work, peers: Sequence[str]) -> Comparison:
+    def percent(side: str) -> list[float]:
+        with trial(work, side) as running:
+            score = running.summary()["eval"]
+        return [100 * score["correct"] / score["total"]]
+
+    (samples,) = in_turn(1, {side: partial(percent, side) for side in ("yoke", *peers)})
+    return Comparison(f"`{work.model}` after epoch {work.epochs}", "% correct", samples, dict.fromkeys(peers, 0.985))
+
+
+def whole_run(work: Work, epochs: int) -> Work:
+    with Path(work.data, "train-labels-idx1-ubyte.gz").open("rb") as labels:
+        labels.seek(-4, 2)  # where gzip keeps the length
+        samples = int.from_bytes(labels.read(), "little") - 8
+    return replace(work, epochs=epochs, steps=epochs * samples // (work.batch * work.ranks))
+
+
+def accuracy(bench: Bench) -> Iterator[Comparison]:
+    """what each side has learnt after an epoch on two CPU ranks"""
+    for model in ("mlp", "sepcnn", "resnet20"):
+        yield scores(whole_run(cpu_work(bench, model), 1), ("stock", "tuned"))
+
+
+def gpu_work(bench: Bench, model: str) -> Work:
+    if not Path("/dev/nvidiactl").exists():
+        raise Failed("there is no GPU")
+    steps, warm_up = {"sepcnn": (1500, 100), "resnet20": (600, 50), "resnet50": (70, 10)}[model]
+    data = "synthetic:3x224x224:1000:100000" if model == "resnet50" else bench.data
+    return Work(model, data, 128, steps, warm_up, ranks=1, precision="bf16", on_gpu=True)
+
+
+def busy_percent(work: Work) -> list[float]:
+    """The driver's share of the time in which a kernel ran, sampled five times a second."""
+    index = environment(on_gpu=True)["CUDA_VISIBLE_DEVICES"]
+    query = ["nvidia-smi", f"--id={index}", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "-lms=200"]
+    with trial(replace(work, steps=10 * work.steps)) as running:
+        running.seconds_until(3 * work.warm_up)
+        with subprocess.Popen(query, stdout=subprocess.PIPE, text=True) as sampler:
+            running.seconds_until(3 * work.warm_up + 2 * work.steps)
+            sampler.terminate()
+            readings = [float(line) for line in sampler.communicate()[0].split()]
+    return [sum(readings) / len(readings)]
+
+
+def gpu(bench: Bench) -> Iterator[Comparison]:
+    """one GPU, against the peers"""
+    yield race(bench, gpu_work(bench, "sepcnn"), ("stock", "tuned", "graphs"), {"stock": 4})
+    yield race(bench, gpu_work(bench, "resnet20"), ("stock", "tuned", "graphs"), {"tuned": 2})
+    yield race(bench, gpu_work(bench, "resnet50"), ("stock", "tuned", "graphs"), {"tuned": 1})
+    yield Comparison("`resnet50`: the GPU is busy", "% of the time", {"yoke": busy_percent(gpu_work(bench, "resnet50"))})
+
+
+def gpu_accuracy(bench: Bench) -> Iterator[Comparison]:
+    """what each side has learnt after three epochs on a GPU"""
+    for model in ("sepcnn", "resnet20"):
+        yield scores(whole_run(gpu_work(bench, model), 3), ("stock", "tuned", "graphs"))
+
+
+def hardware() -> dict[str, str]:
+    model = next(line for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line or not line)
+    found = {"cpu": model.partition(": ")[2] + (", with bf16" if cpu_has_bf16() else ", without bf16")}
+    if Path("/dev/nvidiactl").exists():
+        found["gpu"] = output_of(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]).split("\n")[0]
+    return found

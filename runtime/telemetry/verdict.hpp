@@ -1,0 +1,19 @@
+#pragma once
+
+#include "yoke/telemetry.hpp"
+
+namespace yoke::telemetry {
+
+struct Evidence {
+  std::vector<Member> members;
+  std::vector<RankRecord> ranks;
+  bool on_gpus = false;
+  std::int64_t steps = 0;
+  std::vector<int> slow_ranks{};  ///< steadily so
+  Workload workload{};
+};
+
+/// Where the time went, the main cause of loss, and its cure.
+Verdict judge(const Evidence& evidence);
+
+}  // namespace yoke::telemetry

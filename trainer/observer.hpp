@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+
+#include "trainer/run/tensorboard.hpp"
+#include "trainer/session.hpp"
+#include "yoke/telemetry.hpp"
+
+namespace yoke::trainer {
+
+/// What is recorded of the loop: its losses, its times, and the verdict on them. Every rank makes the same calls.
+class Observer {
+ public:
+  /// Keeps a scope's time apart from the steps'.
+  struct Pause {
+    Telemetry& telemetry;
+    Phase phase;
+    double begin = seconds_now();
+
+    ~Pause() { telemetry.add_pause({phase, begin, seconds_now()}); }
+  };
+
+  /// Just before the first step.
+  explicit Observer(Session& session);
+
+  /// Waits for the steps on the learner's timeline, in which this rank took `samples`.
+  void add_stretch(std::int64_t samples);
+  /// For the step that the state has just reached.
+  void add_step(double rate, double loss);
+  void add_score(const Score& score);
+  void flush();
+  [[nodiscard]] Pause pause(Phase phase) { return {telemetry_, phase}; }
+
+  [[nodiscard]] const std::vector<double>& seconds_per_sample() const { return telemetry_.seconds_per_sample(); }
+
+  /// Where steps are short, measures for the verdict what a larger batch would gain.
+  void try_larger_batch();
+
+  /// So that a run that is killed in a long epoch leaves a verdict. Ranks may differ on it.
+  [[nodiscard]] bool summary_is_due() const;
+  /// Session::publish, with the verdict so far.
+  void publish(const std::string& status);
+  /// The same, and prints it.
+  void conclude(const std::string& status);
+
+ private:
+  void check_graph();
+
+  Session& s_;
+  std::optional<TensorBoard> board_;
+  Telemetry telemetry_;
+  Workload workload_;
+  double updating_ = 0;  ///< this rank's seconds in the optimizer
+  double published_at_ = seconds_now();
+  bool graph_failed_ = false;
+};
+
+}  // namespace yoke::trainer
