@@ -11,7 +11,7 @@ namespace {
 
 double seconds_for(yoke::World& world, std::size_t count) {
   std::vector<float> values(count);
-  std::vector<double> times(std::clamp<std::size_t>(30'000'000 / count, 15, 300));
+  std::vector<double> times(std::clamp<std::size_t>(30'000'000 / count, 5, 300));
   for (auto& time : times) {
     const double start = yoke::seconds_now();
     world.host().all_reduce({values.data(), count}, yoke::Reduction::sum, nullptr);

@@ -149,6 +149,6 @@ int main(int argc, char** argv) {
     return yoke::launcher::run({argv + 1, argv + argc});
   } catch (const std::exception& error) {
     yoke::launcher::say(error.what());
-    return dynamic_cast<const std::invalid_argument*>(&error) != nullptr ? 2 : 1;
+    return yoke::status_for(error);
   }
 }

@@ -68,6 +68,10 @@ void ask_for_tasks(const Asked& user, const std::vector<NodeResources>& nodes, b
     if (std::all_of(nodes.begin(), nodes.end(), like_first)) per_node = total(nodes.front().gpus);
   }
   if (per_node == 1 || (per_node == 0 && (in_all.size() != 1 || total(in_all) < 2))) return;
+  // Slurm refuses more GPUs than there are at once, but with a task for each the job would wait for ever.
+  long offered = 0;
+  for (const auto& node : nodes) offered += total(node.gpus);
+  if (!nodes.empty() && total(in_all) > offered) return;
 
   const long cpus_per_task = std::max(1, user.number("cpus-per-task"));
   const bool short_of_cpus = std::any_of(nodes.begin(), nodes.end(), [&](const NodeResources& node) {

@@ -23,14 +23,6 @@ std::string field(const std::string& line, const std::string& key) {
   return line.substr(value, line.find_first_of(" \n", value) - value);
 }
 
-/// The value in a text of lines such as "Key   = value".
-std::string setting(const std::string& text, const std::string& key) {
-  const auto start = text.find('\n' + key + ' ');
-  const auto equals = text.find('=', start);
-  if (equals == std::string::npos) return {};
-  return trim(text.substr(equals + 1, text.find('\n', equals) - equals - 1));
-}
-
 /// The id of an array's last task also names its siblings, so the job's own record is picked out.
 std::string job_record(const std::string& job, const Environment& environment) {
   const auto text = '\n' + (job.empty() ? "" : scontrol({"--details", "show", "job", job}, environment));
@@ -45,11 +37,6 @@ std::optional<std::chrono::seconds> duration(const std::string& text) {
   const long days = text.find('-') == std::string::npos ? 0 : to_count(text.substr(0, text.find('-'))).value_or(0);
   const auto number = [&](std::size_t i) -> long { return to_count(fields[i]).value_or(0); };
   return std::chrono::seconds(((days * 24 + number(0)) * 60 + number(1)) * 60 + number(2));
-}
-
-Words ask_mpi_types(const std::string& srun, const Environment& environment) {
-  const auto answer = capture({srun, "--mpi=list"}, environment, patience);
-  return answer ? words(answer->out + answer->err) : Words{};
 }
 
 void add_partition(Site& site, const std::string& partition, const Environment& environment) {
@@ -68,6 +55,20 @@ void add_partition(Site& site, const std::string& partition, const Environment& 
 }
 
 }  // namespace
+
+std::string ask_config(const Environment& environment) { return scontrol({"show", "config"}, environment); }
+
+std::string config_value(const std::string& text, const std::string& key) {
+  const auto start = text.find('\n' + key + ' ');
+  const auto equals = text.find('=', start);
+  if (equals == std::string::npos) return {};
+  return trim(text.substr(equals + 1, text.find('\n', equals) - equals - 1));
+}
+
+Words ask_mpi_types(const std::string& srun, const Environment& environment) {
+  const auto answer = capture({srun, "--mpi=list"}, environment, patience);
+  return answer ? words(answer->out + answer->err) : Words{};
+}
 
 std::string explain_no_pmix(const Environment& environment) {
   const auto types = ask_mpi_types("srun", environment);
@@ -117,19 +118,19 @@ Site ask_site(const std::string& srun, const SrunCommand& command, const Environ
   if (!asked(command, environment, "mpi")) site.mpi_types = ask_mpi_types(srun, environment);
   if (asked(command, environment, "clusters")) return site;
 
-  const auto config = scontrol({"show", "config"}, environment);
-  const auto task_plugins = setting(config, "TaskPlugin");
+  const auto config = ask_config(environment);
+  const auto task_plugins = config_value(config, "TaskPlugin");
   site.binds_cpus =
       task_plugins.find("affinity") != std::string::npos || task_plugins.find("cgroup") != std::string::npos;
   site.can_unbind_gpus =
-      setting(config, "SLURM_VERSION") >= "23.11" ||
-      (setting(config, "ConstrainDevices") == "yes" && task_plugins.find("cgroup") != std::string::npos);
+      config_value(config, "SLURM_VERSION") >= "23.11" ||
+      (config_value(config, "ConstrainDevices") == "yes" && task_plugins.find("cgroup") != std::string::npos);
   if (const auto job = asked(command, environment, "jobid")) {
     site.nodes = ask_job_nodes(*job, environment);
     return site;
   }
-  site.has_default_cpus_per_gpu = setting(config, "JobDefaults").find("DefCpuPerGPU") != std::string::npos;
-  site.default_megabytes_per_cpu = to_count(setting(config, "DefMemPerCPU")).value_or(0);
+  site.has_default_cpus_per_gpu = config_value(config, "JobDefaults").find("DefCpuPerGPU") != std::string::npos;
+  site.default_megabytes_per_cpu = to_count(config_value(config, "DefMemPerCPU")).value_or(0);
   const auto wanted = split(asked(command, environment, "partition").value_or(""), ',');
   for (const auto& line : split(scontrol({"--all", "-o", "show", "partition"}, environment), '\n')) {
     if (wanted.empty() ? field(line, "Default") == "YES"

@@ -38,6 +38,13 @@ struct Site {
 /// Asks about the job or partition that the command would run in. `srun` is that program's path.
 Site ask_site(const std::string& srun, const SrunCommand& command, const Environment& environment);
 
+/// What `scontrol show config` prints, and a value in it.
+std::string ask_config(const Environment& environment);
+std::string config_value(const std::string& text, const std::string& key);
+
+/// The values that --mpi takes.
+Words ask_mpi_types(const std::string& srun, const Environment& environment);
+
 /// Why ranks cannot join without PMIx, and what the user or the site can do.
 std::string explain_no_pmix(const Environment& environment);
 

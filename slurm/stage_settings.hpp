@@ -40,4 +40,7 @@ Words to_words(const StageSettings& settings);
 /// Throws std::invalid_argument for a word that to_words does not write.
 StageSettings parse_settings(const Words& words);
 
+/// Equal to YOKE_TOPOLOGY where that is the site's file, and not the user's.
+inline constexpr auto site_topology_variable = "YOKE_SITE_TOPOLOGY";
+
 }  // namespace yoke::slurm

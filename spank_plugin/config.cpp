@@ -5,6 +5,12 @@
 
 namespace yoke::spank {
 
+std::string complaint_about(const std::string& argument, const std::string& why) {
+  return fmt::format(
+      "ignoring '{}' in plugstack.conf{}; valid are programs=NAME,... default=on|off cpus_per_gpu=N topology=FILE",
+      argument, why);
+}
+
 Config parse_config(const Words& arguments) {
   Config config;
   for (const auto& argument : arguments) {
@@ -20,9 +26,7 @@ Config parse_config(const Words& arguments) {
     } else if (key == "topology" && !value.empty()) {
       config.topology = value;
     } else {
-      config.complaints.push_back(fmt::format(
-          "ignoring '{}' in plugstack.conf; valid are programs=NAME,... default=on|off cpus_per_gpu=N topology=FILE",
-          argument));
+      config.complaints.push_back(complaint_about(argument));
     }
   }
   return config;

@@ -56,9 +56,9 @@ int slurm_spank_init(spank_t spank, int count, char** arguments) {
   });
 }
 
-int slurm_spank_init_post_opt(spank_t spank, int /*count*/, char** /*arguments*/) {
+int slurm_spank_init_post_opt(spank_t spank, int count, char** arguments) {
   return guarded([&] {
-    if (spank_context() == S_CTX_REMOTE) remember_step(spank);
+    if (spank_context() == S_CTX_REMOTE) remember_step(spank, parse_config({arguments, arguments + count}));
   });
 }
 

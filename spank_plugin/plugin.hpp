@@ -24,12 +24,13 @@ struct Config {
 };
 
 Config parse_config(const Words& arguments);
+std::string complaint_about(const std::string& argument, const std::string& why = "");
 
 /// In srun, before it reads its options: sets their defaults in its environment.
 void prepare_step(const Config& config);
 
 /// In slurmstepd, as root: notes the step's GPU variables before Slurm narrows or unsets them.
-void remember_step(spank_t spank);
+void remember_step(spank_t spank, const Config& config);
 
 /// In a task, as the user, just before it starts. Ends the task if the request cannot be met.
 void place_task(spank_t spank, const Config& config);

@@ -1,4 +1,5 @@
-// slurmstepd's side. As root it only copies a few strings. Everything that reads the user's input or the hardware runs
+// slurmstepd's side. As root it only copies a few strings, and sees whether the site's topology file exists.
+// Everything that reads the user's input or the hardware runs
 // in yoke-stage, as the user and with a time limit.
 
 #include <fmt/core.h>
@@ -42,9 +43,12 @@ void export_all(spank_t spank, const Environment& variables) {
 
 }  // namespace
 
-void remember_step(spank_t spank) {
+void remember_step(spank_t spank, const Config& config) {
   const auto environment = environment_of(spank);
   if (!environment.contains(slurm::settings_variable)) return;
+  if (!config.topology.empty() && access(config.topology.c_str(), F_OK) != 0) {
+    slurm_error("yoke: %s", complaint_about("topology=" + config.topology, ", as there is no such file").c_str());
+  }
   for (const char* name : {"CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES", "SLURM_STEP_GPUS"}) {
     if (environment.contains(name)) step_gpu_variables[name] = environment.at(name);
   }
@@ -59,14 +63,16 @@ void place_task(spank_t spank, const Config& config) {
 
   Environment added;
   if (!environment.contains("SLURM_STEP_GPUS") && !settings.bind_only) added = step_gpu_variables;
-  if (!config.topology.empty() && !environment.contains("YOKE_TOPOLOGY")) added["YOKE_TOPOLOGY"] = config.topology;
+  if (!config.topology.empty() && !environment.contains("YOKE_TOPOLOGY")) {
+    added["YOKE_TOPOLOGY"] = added[slurm::site_topology_variable] = config.topology;
+  }
   for (const auto& [name, value] : added) environment[name] = value;
   // Such a program runs yoke-stage itself, which can then also fan out.
   if (slurm::built_on_yoke(find_program(program.front(), environment).value_or(""))) {
     export_all(spank, added);
     return;
   }
-  if (settings.optional) added.erase("YOKE_TOPOLOGY");
+  if (settings.optional) std::erase_if(added, [](const auto& variable) { return variable.first.starts_with("YOKE_"); });
   export_all(spank, added);
   spank_unsetenv(spank, slurm::settings_variable);
 

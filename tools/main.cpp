@@ -1,20 +1,27 @@
 #include <iostream>
+#include <map>
 #include <stdexcept>
 
-#include "tools/plan_command.hpp"
+#include "tools/commands.hpp"
 
 namespace {
 
 constexpr auto usage = R"(Usage: yoke COMMAND [OPTION...]
 
   plan    show which GPU, cores, memory and NIC each rank would get
+  doctor  check this node, or a whole step under srun, for what makes GPU jobs fail or crawl
+  report  print the verdict on runs, and write them up as one HTML page
+  scale   measure how a run scales, and say how many GPUs to ask for
 
 Each command has --help.
 )";
 
 int run(const yoke::Words& arguments) {
   const auto command = arguments.empty() ? "" : arguments.front();
-  if (command == "plan") return yoke::tools::plan_command({arguments.begin() + 1, arguments.end()});
+  using namespace yoke::tools;
+  const std::map<std::string, decltype(&plan_command)> commands{
+      {"plan", plan_command}, {"doctor", doctor_command}, {"report", report_command}, {"scale", scale_command}};
+  if (commands.contains(command)) return commands.at(command)({arguments.begin() + 1, arguments.end()});
   if (command != "--help" && command != "-h" && command != "--version") {
     throw std::invalid_argument((command.empty() ? "no command given" : "unknown command '" + command + "'") +
                                 "; see yoke --help");
@@ -30,6 +37,6 @@ int main(int argc, char** argv) {
     return run({argv + 1, argv + argc});
   } catch (const std::exception& error) {
     std::cerr << "yoke: " << error.what() << '\n';
-    return dynamic_cast<const std::invalid_argument*>(&error) != nullptr ? 2 : 1;
+    return yoke::status_for(error);
   }
 }

@@ -1,6 +1,3 @@
-#include "tools/plan_command.hpp"
-
-#include <boost/program_options.hpp>
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
@@ -9,6 +6,8 @@
 
 #include "slurm/gpus.hpp"
 #include "slurm/stage_settings.hpp"
+#include "tools/command_line.hpp"
+#include "tools/commands.hpp"
 #include "topology/bind.hpp"
 #include "topology/plan.hpp"
 #include "topology/text.hpp"
@@ -16,7 +15,6 @@
 namespace yoke::tools {
 namespace {
 
-namespace po = boost::program_options;
 using topology::format_indexes;
 
 Words chosen_gpus(const std::string& list, const topology::Node& node) {
@@ -70,23 +68,13 @@ void print_json(const topology::Plan& plan) {
   std::cout << nlohmann::ordered_json{{"ranks", ranks}, {"warnings", plan.warnings}} << '\n';
 }
 
-void print_table(const topology::Plan& plan) {
+void print_plan(const topology::Plan& plan) {
   std::vector<Words> rows{{"RANK", "GPU", "CORES", "CPUS", "SPARE CPUS", "NUMA", "NICS"}};
   for (const auto& rank : plan.ranks) {
     rows.push_back({std::to_string(rows.size() - 1), rank.gpu, std::to_string(rank.cores), format_indexes(rank.cpus),
                     format_indexes(rank.spare_cpus), format_indexes(rank.numa), join(rank.nics, ",")});
   }
-  std::vector<std::size_t> widths(rows.front().size());
-  for (const auto& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  for (const auto& row : rows) {
-    std::string line;
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      line += fmt::format("{:{}}  ", row[i].empty() ? "-" : row[i], widths[i]);
-    }
-    std::cout << trim(line) << '\n';
-  }
+  print_table(rows);
   for (const auto& warning : plan.warnings) std::cerr << "yoke: warning: " << warning << '\n';
 }
 
@@ -104,18 +92,8 @@ int plan_command(const Words& arguments) {
   add("cpus", po::value(&cpu_list)->value_name("LIST"), "the allowed CPUs, such as 0-15,64-79 (default: all)");
   add("ranks-per-gpu", po::value(&ranks_per_gpu)->value_name("K"), "ranks that share each GPU");
   add("json", "print JSON");
-  add("help,h", "print this");
-  po::variables_map given;
-  try {
-    po::store(po::command_line_parser(arguments).options(options).positional({}).run(), given);
-    po::notify(given);
-  } catch (const po::error& error) {
-    throw std::invalid_argument(fmt::format("{}; see yoke plan --help", error.what()));
-  }
-  if (given.count("help") > 0) {
-    std::cout << options;
-    return 0;
-  }
+  const auto given = parse_options("plan", options, arguments);
+  if (!given) return 0;
   if (ranks_per_gpu < 1 || ranks_per_gpu > slurm::most_ranks_per_gpu) {
     throw std::invalid_argument(
         fmt::format("--ranks-per-gpu takes 1 to {}, not {}", slurm::most_ranks_per_gpu, ranks_per_gpu));
@@ -123,18 +101,18 @@ int plan_command(const Words& arguments) {
 
   const bool from_file = !file.empty();
   const auto node = topology::discover(from_file ? file : value_of(current_environment(), "YOKE_TOPOLOGY"));
-  auto gpus = given.count("gpus") > 0 ? chosen_gpus(gpu_list, node) : default_gpus(node, from_file);
+  auto gpus = given->count("gpus") > 0 ? chosen_gpus(gpu_list, node) : default_gpus(node, from_file);
   const bool has_gpus = !gpus.empty();
   if (!has_gpus) gpus.emplace_back();
   Words ranks;
   for (const auto& gpu : gpus) ranks.insert(ranks.end(), ranks_per_gpu, gpu);
   const bool elsewhere = from_file || current_environment().contains("YOKE_TOPOLOGY");
   auto plan = topology::plan(node, ranks,
-                             given.count("cpus") > 0 ? topology::parse_indexes(cpu_list)
-                             : elsewhere             ? node.allowed_cpus
-                                                     : topology::current_cpus());
+                             given->count("cpus") > 0 ? topology::parse_indexes(cpu_list)
+                             : elsewhere              ? node.allowed_cpus
+                                                      : topology::current_cpus());
   if (!has_gpus) plan.warnings.emplace_back("there is no GPU");
-  given.count("json") > 0 ? print_json(plan) : print_table(plan);
+  given->count("json") > 0 ? print_json(plan) : print_plan(plan);
   return 0;
 }
 

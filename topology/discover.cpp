@@ -5,10 +5,13 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <csignal>
 #include <cstring>
 #include <filesystem>
+#include <future>
 #include <memory>
 #include <stdexcept>
+#include <thread>
 
 #include "topology/node.hpp"
 #include "topology/text.hpp"
@@ -164,6 +167,25 @@ Node discover(const std::string& xml_file) {
   }
   node.nics = devices(tree, is_fabric_nic);
   return node;
+}
+
+Node discover_in_time(const std::string& xml_file) {
+  constexpr std::chrono::seconds limit(15);
+  std::packaged_task<Node()> task([xml_file] { return discover(xml_file); });
+  auto node = task.get_future();
+  // The thread must not take the signals that its process waits for.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  std::thread thread(std::move(task));
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (node.wait_for(limit) != std::future_status::ready) {
+    thread.detach();
+    throw std::runtime_error(fmt::format("hwloc did not discover this machine in {} s", limit.count()));
+  }
+  thread.join();
+  return node.get();
 }
 
 }  // namespace yoke::topology

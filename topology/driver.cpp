@@ -57,8 +57,8 @@ std::vector<DriverGpu> read_driver_tree(const std::filesystem::path& root) {
     gpu.uuid = after(information, "GPU UUID:");
     if (gpu.uuid.find('?') != std::string::npos) gpu.uuid.clear();  // until the GPU is first initialised
     // A device's minor number need not follow PCI order. access() is subject to device cgroups, as open() is.
-    const auto device = root / "dev" / ("nvidia" + after(information, "Device Minor:"));
-    gpu.accessible = access(device.c_str(), R_OK | W_OK) == 0;
+    gpu.file = root / "dev" / ("nvidia" + after(information, "Device Minor:"));
+    gpu.accessible = access(gpu.file.c_str(), R_OK | W_OK) == 0;
     gpus.push_back(gpu);
   }
   sort_by_address(gpus);

@@ -12,6 +12,7 @@ struct DriverGpu {
   std::string uuid;
   bool accessible = true;           ///< false if a device cgroup or a container hides it
   std::vector<std::string> slices;  ///< the UUIDs of its MIG slices
+  std::string file{};               ///< such as /dev/nvidia2
 };
 
 /// The GPUs in PCI order, as NVIDIA's driver lists them in proc/ and dev/ under `root`. Opens no GPU.

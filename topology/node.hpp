@@ -36,4 +36,7 @@ struct Node {
 /// Throws std::invalid_argument for a file that cannot be used.
 Node discover(const std::string& xml_file);
 
+/// The same, but throws std::runtime_error after 15 s, and leaves a thread behind. A sick device can hang hwloc.
+Node discover_in_time(const std::string& xml_file);
+
 }  // namespace yoke::topology

@@ -114,6 +114,10 @@ int exit_code(int wait_status) {
   return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
+int status_for(const std::exception& error) {
+  return dynamic_cast<const std::invalid_argument*>(&error) != nullptr ? 2 : 1;
+}
+
 std::optional<Captured> capture(const Words& command, const Environment& environment, std::chrono::seconds limit) {
   const auto path = find_program(command.front(), environment);
   if (!path) return std::nullopt;

@@ -60,6 +60,9 @@ int execute(const Words& command, const Environment& environment);
 /// A wait status as a shell reports it: the exit code, or 128 plus the signal.
 int exit_code(int wait_status);
 
+/// The exit status for an error: 2 for std::invalid_argument, else 1.
+int status_for(const std::exception& error);
+
 struct Captured {
   int status = 0;
   std::string out, err;

@@ -2,12 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <utility>
 
 namespace yoke::trainer {
 namespace {
 
-constexpr double summary_period = 15;
 /// A longer step has enough work to hide what it costs to start.
 constexpr double short_step = 0.025;
 
@@ -32,7 +32,10 @@ Observer::Observer(Session& session)
 void Observer::add_stretch(std::int64_t samples) {
   Stretch stretch{s_.learner->timeline().take(), samples};
   if (s_.data.files) std::tie(stretch.reading, stretch.decoding) = s_.data.files->take_times();
-  for (const auto& span : stretch.spans) updating_ += span.phase == Phase::update ? span.end - span.begin : 0;
+  for (const auto& [phase, begin, end] : stretch.spans) {
+    auto& shortest = shortest_.try_emplace(phase, end - begin).first->second;
+    shortest = std::min(shortest, end - begin);
+  }
   const double seconds_before = telemetry_.seconds();
   const double samples_before = telemetry_.samples_per_second() * seconds_before;
   telemetry_.add(stretch);
@@ -83,22 +86,26 @@ void Observer::flush() {
 }
 
 void Observer::try_larger_batch() {
-  const auto time = mean_time(telemetry_.ranks());
-  const auto steps = static_cast<double>(telemetry_.steps());
-  const auto batch = s_.report.shares.largest();
+  // What a step costs besides its passes, and those.
+  std::array seconds{shortest_[Phase::exchange] + shortest_[Phase::update], shortest_[Phase::compute]};
+  s_.world.host().all_reduce({seconds.data(), seconds.size(), DataType::float64}, Reduction::max, nullptr);
+  const auto [fixed, passes] = seconds;
+  const auto batch = std::min(s_.report.shares.largest(), s_.report.epoch_size);
+  if (batch > s_.state.settings.micro_batch) return;
   const auto larger = std::min(8 * batch, std::min(s_.report.safe_batch, s_.report.epoch_size) / s_.world.size());
-  if (telemetry_.verdict(workload_).cause != "none" || time.compute > short_step * steps || larger <= 2 * batch) return;
+  if (telemetry_.verdict(workload_).cause != "none" || passes > short_step || larger <= 2 * batch) return;
   s_.world.progress("trying a larger batch", s_.state.step);
   // Side by side, as the steps themselves may have met noise.
   const auto now = s_.rehearse_together(batch, true);
   const auto then = s_.rehearse_together(larger, true);
   if (!now || !then) return;
-  const double fixed = (updating_ + time.communication) / steps;
-  workload_.larger_batch = {larger, static_cast<double>(larger) / static_cast<double>(batch) * (*now + fixed) /
-                                        (*then + fixed)};
+  workload_.larger_batch = {
+      larger, static_cast<double>(larger) / static_cast<double>(batch) * (*now + fixed) / (*then + fixed)};
 }
 
-bool Observer::summary_is_due() const { return seconds_now() > published_at_ + summary_period; }
+bool Observer::summary_is_due(bool epoch_is_over) const {
+  return seconds_now() > published_at_ + (epoch_is_over ? 1 : 15);
+}
 
 void Observer::publish(const std::string& status) {
   const auto saving = pause(Phase::saving);

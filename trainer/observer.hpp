@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "trainer/run/tensorboard.hpp"
@@ -36,8 +37,9 @@ class Observer {
   /// Where steps are short, measures for the verdict what a larger batch would gain.
   void try_larger_batch();
 
-  /// So that a run that is killed in a long epoch leaves a verdict. Ranks may differ on it.
-  [[nodiscard]] bool summary_is_due() const;
+  /// After each epoch unless they are very short, and within a long one, so that a killed run leaves a verdict.
+  /// Ranks may differ on it.
+  [[nodiscard]] bool summary_is_due(bool epoch_is_over) const;
   /// Session::publish, with the verdict so far.
   void publish(const std::string& status);
   /// The same, and prints it.
@@ -50,7 +52,7 @@ class Observer {
   std::optional<TensorBoard> board_;
   Telemetry telemetry_;
   Workload workload_;
-  double updating_ = 0;  ///< this rank's seconds in the optimizer
+  std::map<Phase, double> shortest_;  ///< seconds, on this rank
   double published_at_ = seconds_now();
   bool graph_failed_ = false;
 };

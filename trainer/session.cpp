@@ -77,6 +77,7 @@ Session::Session(World& joined, Options given)
   report.folder = files.folder();
   report.epoch_size = std::ssize(data.train);
   report.safe_batch = model->recipe.safe_batch;
+  if (!options.batch_per_gpu) report.batch_limit = options.global_batch.value_or(report.safe_batch);
   const auto batch_reason = size_batch_and_rate(model->recipe, past);
   report.shares = Shares(state.settings.global_batch, world.size());
   introduce(batch_reason, past);

@@ -47,7 +47,7 @@ class Loop {
         if (state_.scored_step != state_.step && !validate()) break;
         if (finished()) return finish();
         if (save_due_ || state_.best_step == state_.step) save(false);
-        observer_->publish("running");
+        if (summary_due_) observer_->publish("running");
         ++state_.epoch;
         state_.position = state_.epoch_samples = 0;
         state_.epoch_loss = 0;
@@ -104,10 +104,9 @@ class Loop {
     for (std::int64_t i = 0; i < steps; ++i, pieces_.pop_front()) {
       world_.progress("training", state_.step + i);
       const auto done = samples_before(i);
-      const auto outcome =
-          s_.learner->step({state_.step + i, pieces_.front(), settings_.schedule.rate_after(done),
-                            static_cast<double>(done) / static_cast<double>(settings_.schedule.total_samples),
-                            is_regular(i)});
+      const auto outcome = s_.learner->step(
+          {state_.step + i, pieces_.front(), settings_.schedule.rate_after(done),
+           static_cast<double>(done) / static_cast<double>(settings_.schedule.total_samples), is_regular(i)});
       losses.push_back(outcome.loss);
       tally.samples()[i] = static_cast<double>(outcome.samples);
     }
@@ -128,9 +127,10 @@ class Loop {
     const auto every = s_.options.checkpoint_steps;
     save_due_ = tally[Tally::save_due] > 0 || (every > 0 && state_.step % every == 0);
     // The end of an epoch is saved with its score.
+    summary_due_ = tally[Tally::summary_due] > 0;
     if (epoch_is_over() || finished() || stop_ != Stop::no) return;
     if (save_due_) save(false);
-    if (tally[Tally::summary_due] > 0) observer_->publish("running");
+    if (summary_due_) observer_->publish("running");
     if (s_.options.balance) balance();
   }
 
@@ -151,7 +151,7 @@ class Loop {
     // Each epoch is saved too, unless they are very short.
     const auto period = std::min<Seconds>(s_.options.checkpoint_period, pieces_.empty() ? 5s : 1000h);
     tally[Tally::save_due] = Clock::now() > saved_at_ + period ? 1 : 0;
-    tally[Tally::summary_due] = observer_->summary_is_due() ? 1 : 0;
+    tally[Tally::summary_due] = observer_->summary_is_due(pieces_.empty()) ? 1 : 0;
     s_.files.check_save();
   }
 
@@ -279,7 +279,7 @@ class Loop {
   std::int64_t stretch_ = 1;
   StopPolicy policy_{world_};
   Stop stop_ = Stop::no;
-  bool save_due_ = false;
+  bool save_due_ = false, summary_due_ = true;
   Clock::time_point saved_at_ = Clock::now();
   Shares& shares_ = s_.report.shares;
   std::optional<Observer> observer_;

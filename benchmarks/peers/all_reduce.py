@@ -11,7 +11,7 @@ from torch import distributed as dist
 
 def seconds_for(count: int) -> float:
     values, times = torch.zeros(count), []
-    for _ in range(max(15, min(300, 30_000_000 // count))):
+    for _ in range(max(5, min(300, 30_000_000 // count))):
         start = time.perf_counter()
         dist.all_reduce(values)
         times.append(time.perf_counter() - start)

@@ -74,8 +74,9 @@ class Run:
             return DistributedDataParallel(self.model)
         model = self.model
         if RANKS > 1:
-            # Buckets of a quarter of the model, as the trainer's are.
-            megabytes = min(max(sum(p.nbytes for p in model.parameters()) / 4 / 2**20, 0.5), 25)
+            # Buckets of a quarter of the model, as the trainer's are. torch.compile takes none under 1 MiB.
+            least = 1 if self.options.side == "compiled" else 0.5
+            megabytes = min(max(sum(p.nbytes for p in model.parameters()) / 4 / 2**20, least), 25)
             model = DistributedDataParallel(
                 model, broadcast_buffers=False, gradient_as_bucket_view=True, bucket_cap_mb=megabytes
             )

@@ -14,7 +14,15 @@ from .runs import Bench, Failed
 
 Suite = Callable[[Bench], Iterator[Comparison]]
 ON_CPUS: list[Suite] = [
-    *(training.cpu, training.scaling, training.launch, training.memory, training.accuracy),
+    *(
+        training.cpu,
+        training.scaling,
+        training.balance,
+        training.launch,
+        training.memory,
+        training.accuracy,
+        training.telemetry,
+    ),
     *(parts.all_reduce, parts.loader, parts.plugin),
     *(growth.ranks, growth.link, growth.data),
 ]

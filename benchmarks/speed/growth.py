@@ -41,23 +41,28 @@ def ranks(bench: Bench) -> Iterator[Comparison]:
 
 
 def link(bench: Bench) -> Iterator[Comparison]:
-    """two test hosts, joined at 1 Gbit/s"""
-    prefix = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    wrapper = [sys.executable, "-IS", str(ROOT / "tests/system/two_hosts.py")]
-    variables = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "all", "LINK_RATE": "1gbit"}
-    work = Work("resnet18", "synthetic:3x64x64:10:1024", 32, 12, 2, cores=bench.cores, wrapper=wrapper)
+    """two test hosts on a slow link"""
+    for rate in ("1gbit", "250mbit"):
+        yield from on_a_link(bench, rate)
+
+
+def on_a_link(bench: Bench, rate: str) -> Iterator[Comparison]:
+    network = "ip link set lo up && ip link add name switch up type bridge"
+    prefix = ["unshare", "-rn", "sh", "-c", f'{network} && exec "$@"', "sh"]
+    wrapper = [sys.executable, "-IS", str(ROOT / "tests/system/hosts.py")]
+    work = Work("resnet18", "synthetic:3x64x64:10:1024", 32, 8, 2, cores=bench.cores, wrapper=wrapper)
 
     def step(compress: str) -> list[float]:
-        with trial(replace(work, flags=["--compress", compress]), "yoke", prefix, **variables) as running:
+        with trial(replace(work, flags=["--compress", compress]), "yoke", prefix, LINK_RATE=rate) as running:
             summary = running.summary()
             floats = summary["parameters"] // (2 if compress == "bf16" else 1)
             speed, in_the_open = running.speed(), summary["time"]["communication"] / summary["steps"]
         alone = [*prefix, *on_cores(bench.cores), *yrun(2), *wrapper, str(BUILD / "benchmarks/all_reduce_time")]
-        (whole,) = json.loads(output_of([*alone, str(floats)], environment() | variables))
+        (whole,) = json.loads(output_of([*alone, str(floats)], environment() | {"LINK_RATE": rate}))
         return [speed, 100 * (1 - in_the_open / whole)]
 
     speeds, hidden = in_turn(bench.rounds, {f"`--compress {kind}`": partial(step, kind) for kind in ("bf16", "none")})
-    yield Comparison("`resnet18` at 64 pixels, 2 x 32", "images/s", speeds)
+    yield Comparison(f"`resnet18`, 2 x 32, at {rate}/s", "images/s", speeds)
     yield Comparison("of its all-reduce, hidden", "%", hidden)
 
 

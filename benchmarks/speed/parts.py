@@ -34,19 +34,19 @@ def all_reduce(bench: Bench) -> Iterator[Comparison]:
         yield Comparison(f"all-reduce of {4 * count:,} bytes", "µs", samples, {"Gloo": target}, more_is_better=False)
 
 
-def write_photos(folder: Path, count: int) -> None:
-    """JPEG files of ImageNet's usual 500x375 pixels and 110 kB: noise with the spectrum of a photograph."""
+def write_photos(folder: Path, count: int, width: int = 500, height: int = 375) -> None:
+    """Noise with the spectrum of a photograph. By default they have ImageNet's usual size, and its 110 kB."""
     noise = np.random.default_rng(0)
-    frequency = np.hypot(np.fft.fftfreq(375)[:, None], np.fft.rfftfreq(500)) + 0.004
+    frequency = np.hypot(np.fft.fftfreq(height)[:, None], np.fft.rfftfreq(width)) + 2 / width
     for i in range(count):
         path = folder / f"class{i % 10}/{i}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
-        if i >= 100:
-            os.link(folder / f"class{i % 10}/{i % 100}.jpg", path)
+        if i >= 20:
+            os.link(folder / f"class{i % 10}/{i % 20}.jpg", path)
             continue
-        planes = np.fft.irfft2(np.fft.rfft2(noise.normal(size=(4, 375, 500))) / frequency)
+        planes = np.fft.irfft2(np.fft.rfft2(noise.normal(size=(4, height, width))) / frequency)
         colours = (planes[0] + 0.3 * planes[1:]).transpose(1, 2, 0)
-        Image.fromarray((128 + 55 * colours / colours.std()).clip(0, 255).astype(np.uint8)).save(path, quality=92)
+        Image.fromarray((128 + 55 * colours / colours.std()).clip(0, 255).astype(np.uint8)).save(path, quality=87)
 
 
 def time_loader(bench: Bench, folder: Path) -> dict[str, list[float]]:
@@ -56,16 +56,22 @@ def time_loader(bench: Bench, folder: Path) -> dict[str, list[float]]:
 
 def loader(bench: Bench) -> Iterator[Comparison]:
     """a folder of JPEG files on one core, against torchvision"""
-    with tempfile.TemporaryDirectory() as name:
-        write_photos(Path(name), 1280)
-        peer = [*on_cores(bench.cores[:1]), sys.executable, str(PEERS / "loader.py"), name]
-        sides = {
-            "yoke": lambda: time_loader(bench, Path(name))["images_per_second"],
-            "torchvision": lambda: json.loads(output_of(peer))["images_per_second"],
-        }
-        first, later = in_turn(bench.rounds, sides)
-    yield Comparison("JPEG to 224 pixels, first epoch", "images/s", first, {"torchvision": 2})
-    yield Comparison("JPEG to 224 pixels, later", "images/s", later, {"torchvision": 5})
+
+    def ours(folder: str) -> list[float]:
+        return time_loader(bench, Path(folder))["images_per_second"]
+
+    def theirs(folder: str) -> list[float]:
+        command = [*on_cores(bench.cores[:1]), sys.executable, str(PEERS / "loader.py"), folder]
+        return list(json.loads(output_of(command))["images_per_second"])
+
+    for count, width, height in ((960, 500, 375), (160, 1600, 1200)):
+        with tempfile.TemporaryDirectory() as folder:
+            write_photos(Path(folder), count, width, height)
+            first, later = in_turn(
+                bench.rounds, {"yoke": partial(ours, folder), "torchvision": partial(theirs, folder)}
+            )
+        yield Comparison(f"{width}x{height} JPEG, first epoch", "images/s", first, {"torchvision": 2})
+        yield Comparison(f"{width}x{height} JPEG, later", "images/s", later, {"torchvision": 5})
 
 
 @contextmanager

@@ -81,7 +81,9 @@ class Work:
             length = f"--epochs {self.epochs}" if self.epochs else f"--epochs 1000 --steps {self.steps}"
             trainer = [str(BUILD / "bin/trainer"), *common, *f"--batch-per-gpu {self.batch} {length}".split()]
             return [*on_cores(self.cores), *yrun(self.ranks), *self.wrapper, *trainer, *self.flags]
-        own = f"{side} --batch {self.batch} --steps {self.steps} --warm-up {self.warm_up}{' --score' * bool(self.epochs)}"
+        own = (
+            f"{side} --batch {self.batch} --steps {self.steps} --warm-up {self.warm_up}{' --score' * bool(self.epochs)}"
+        )
         return [*on_cores(self.cores), *torchrun(self.ranks), str(PEERS / "train.py"), *own.split(), *common]
 
 

@@ -1,6 +1,8 @@
 """The trainer against torchrun with DDP."""
 
+import json
 import subprocess
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from .results import Comparison, in_turn
-from .runs import Bench, Failed, Work, environment, megabytes, output_of, trial
+from .runs import BUILD, Bench, Failed, Work, environment, megabytes, on_cores, output_of, trial, yrun
 
 
 def cpu_has_bf16() -> bool:
@@ -17,7 +19,7 @@ def cpu_has_bf16() -> bool:
 
 def cpu_work(bench: Bench, model: str) -> Work:
     """In the precision that the trainer picks by itself."""
-    batch, steps, warm_up = {"mlp": (64, 1500, 200), "sepcnn": (128, 45, 5), "resnet20": (128, 20, 4)}[model]
+    batch, steps, warm_up = {"mlp": (64, 1500, 200), "sepcnn": (128, 30, 5), "resnet20": (128, 14, 4)}[model]
     precision = "bf16" if cpu_has_bf16() else "fp32"
     return Work(model, bench.data, batch, steps, warm_up, cores=bench.cores, precision=precision)
 
@@ -27,8 +29,20 @@ def speed(work: Work, side: str) -> list[float]:
         return [running.speed()]
 
 
+def compiles(work: Work) -> bool:
+    """This also fills torch.compile's cache."""
+    try:
+        speed(replace(work, warm_up=2, steps=3), "compiled")
+    except Failed as error:
+        print(f"bench: torch.compile is left out, as {error}", file=sys.stderr)
+        return False
+    return True
+
+
 def race(bench: Bench, work: Work, peers: Sequence[str], targets: Mapping[str, float]) -> Comparison:
-    sides = {side: partial(speed, work, side) for side in ("yoke", *peers, *["compiled"] * bench.compile)}
+    sides = {side: partial(speed, work, side) for side in ("yoke", *peers)}
+    if bench.compile and compiles(work):
+        sides["compiled"] = partial(speed, work, "compiled")
     title = f"`{work.model}`, {work.ranks} x {work.batch}, {work.precision}"
     return Comparison(title, "images/s", in_turn(bench.rounds, sides)[0], targets)
 
@@ -54,6 +68,29 @@ def scaling(bench: Bench) -> Iterator[Comparison]:
         work = replace(work, steps=2 * work.steps)
         sides = {"two ranks": partial(speed, work, "yoke"), "two runs": partial(apart, work)}
         yield Comparison(f"`{model}`", "images/s", in_turn(bench.rounds, sides)[0], {"two runs": 0.92})
+
+
+def balance(bench: Bench) -> Iterator[Comparison]:
+    """--balance, where two busy loops leave one rank a third of its core"""
+    work = replace(cpu_work(bench, "sepcnn"), steps=70, warm_up=25)
+
+    def separately() -> list[float]:
+        # One after the other, as the fast one would be done first anyway.
+        return [sum(speed(replace(work, ranks=1, cores=[core], steps=25, warm_up=3), "yoke")[0] for core in work.cores)]
+
+    sides = {
+        "`--balance`": partial(speed, replace(work, flags=["--balance"]), "yoke"),
+        "the sum of two runs": separately,
+        "equal shares": partial(speed, replace(work, steps=25, warm_up=3), "yoke"),
+    }
+    hogs = [subprocess.Popen([*on_cores(bench.cores[1:]), "sh", "-c", "while :; do :; done"]) for _ in range(2)]
+    try:
+        (samples,) = in_turn(bench.rounds, sides)
+    finally:
+        for hog in hogs:
+            hog.kill()
+            hog.wait()
+    yield Comparison("`sepcnn` with a slow rank", "images/s", samples, {"the sum of two runs": 0.85})
 
 
 def launch(bench: Bench) -> Iterator[Comparison]:
@@ -109,9 +146,13 @@ def accuracy(bench: Bench) -> Iterator[Comparison]:
 def gpu_work(bench: Bench, model: str) -> Work:
     if not Path("/dev/nvidiactl").exists():
         raise Failed("there is no GPU")
-    steps, warm_up = {"sepcnn": (1500, 100), "resnet20": (600, 50), "resnet50": (70, 10)}[model]
-    data = "synthetic:3x224x224:1000:100000" if model == "resnet50" else bench.data
-    return Work(model, data, 128, steps, warm_up, ranks=1, precision="bf16", on_gpu=True)
+    work = Work(model, "synthetic:3x224x224:1000:100000", 128, 60, 10, ranks=1, precision="bf16", on_gpu=True)
+    if model == "resnet50":
+        return work
+    # An epoch's short last batch has kernels of its own to choose, once.
+    work = replace(work, data=bench.data)
+    warm_up = whole_run(work, 1).steps + 2
+    return replace(work, warm_up=warm_up, steps=warm_up + {"sepcnn": 900, "resnet20": 450}[model])
 
 
 def busy_percent(work: Work) -> list[float]:
@@ -132,7 +173,18 @@ def gpu(bench: Bench) -> Iterator[Comparison]:
     yield race(bench, gpu_work(bench, "sepcnn"), ("stock", "tuned", "graphs"), {"stock": 4})
     yield race(bench, gpu_work(bench, "resnet20"), ("stock", "tuned", "graphs"), {"tuned": 2})
     yield race(bench, gpu_work(bench, "resnet50"), ("stock", "tuned", "graphs"), {"tuned": 1})
-    yield Comparison("`resnet50`: the GPU is busy", "% of the time", {"yoke": busy_percent(gpu_work(bench, "resnet50"))})
+    yield Comparison(
+        "`resnet50`: the GPU is busy", "% of the time", {"yoke": busy_percent(gpu_work(bench, "resnet50"))}
+    )
+
+
+def telemetry(bench: Bench) -> Iterator[Comparison]:
+    """what it costs a step to be timed, on two CPU ranks and on a GPU"""
+    program = str(BUILD / "benchmarks/telemetry_time")
+    for on_gpu in (False, True)[: 1 + Path("/dev/nvidiactl").exists()]:
+        command = [*yrun(1), program] if on_gpu else [*on_cores(bench.cores), *yrun(2), program]
+        samples = json.loads(output_of(command, environment(on_gpu)))
+        yield Comparison(f"a made-up step on {'a GPU' if on_gpu else 'CPUs'}", "µs", samples, {"untimed": 0.99}, False)
 
 
 def gpu_accuracy(bench: Bench) -> Iterator[Comparison]:

@@ -61,19 +61,22 @@ std::vector<Rank> assign(const slurm::Layout& layout, int node, int only, const 
   const auto own_cpus = topology::current_cpus();
   Words gpus;
   for (const int gpu : here.slots) gpus.push_back(gpu < 0 ? "" : here.gpus[gpu].pci);
-  auto plan =
-      topology::plan(survey.machine.node, gpus, settings.local ? own_cpus : slurm::step_cpus(environment, own_cpus));
+  const bool blind = !survey.machine.trouble.empty();
+  auto plan = topology::plan(survey.machine.node, gpus,
+                             settings.local || blind ? own_cpus : slurm::step_cpus(environment, own_cpus));
   // The user's binding is of tasks. The ranks of a fan-out divide it, unless it is none.
   const bool keep_cpus =
-      settings.keep_cpus && (!layout.fan_out || value_of(environment, "SLURM_CPU_BIND_LIST").empty());
+      blind || (settings.keep_cpus && (!layout.fan_out || value_of(environment, "SLURM_CPU_BIND_LIST").empty()));
   const bool keep_memory = keep_cpus || settings.keep_memory || topology::has_memory_policy();
   if (keep_cpus) {
     plan.warnings.clear();
   } else if (environment.contains("SLURM_JOB_ID")) {
     advise_on_cores(plan, here, survey.machine.node);
   }
+  if (blind) plan.warnings.push_back(survey.machine.trouble + "; the ranks run unbound");
+  if (!survey.machine.note.empty()) plan.warnings.push_back(survey.machine.note);
   const auto host = slurm::node_name(environment);
-  if (only <= 0 && !settings.bind_only) warn(plan, here, survey.grant, host);
+  if (only <= 0 && (!settings.bind_only || blind)) warn(plan, here, survey.grant, host);
 
   std::vector<Rank> ranks;
   for (int local = 0; std::cmp_less(local, here.seats.size()); ++local) {

@@ -123,8 +123,12 @@ void start_pmix_server(const slurm::Layout& layout, int node, Exchange* relay) {
   server.size = layout.size;
   // Slurm's server is no concern of this one. The hash store needs no files, and native security no munge.
   for (const auto& [name, value] : current_environment()) {
-    if (name.starts_with("PMIX_")) unsetenv(name.c_str());
+    if (name.starts_with("PMIX_") || (name.starts_with("HWLOC_") && !name.starts_with("HWLOC_PLUGINS"))) {
+      unsetenv(name.c_str());
+    }
   }
+  // It would discover the machine again, for nothing and with no time limit.
+  setenv("HWLOC_SYNTHETIC", "pu:1", 1);
   setenv("PMIX_MCA_gds", "hash", 1);
   setenv("PMIX_MCA_psec", "native", 1);
   static pmix_server_module_t callbacks{};

@@ -56,7 +56,7 @@ int run_locally(Stage stage) {
 
 int report(const std::exception& error) {
   write_all(STDERR_FILENO, fmt::format("yoke: {}\n", error.what()));
-  return dynamic_cast<const std::invalid_argument*>(&error) != nullptr ? 2 : 1;
+  return status_for(error);
 }
 
 }  // namespace yoke::launcher

@@ -85,18 +85,6 @@ void one_round(Survey& survey, bool widen, const slurm::Task& task, Exchange& ex
 
 }  // namespace
 
-Machine inspect_machine(const Environment& environment) {
-  const auto file = value_of(environment, "YOKE_TOPOLOGY");
-  auto node = topology::discover(file);
-  const auto visible = value_of(environment, "CUDA_VISIBLE_DEVICES");
-  // Outside a job, a list of nothing means every GPU or slice. A driver with no capability files has no slices.
-  std::error_code error;
-  const bool slices = visible.find("MIG-") != std::string::npos || (!environment.contains("CUDA_VISIBLE_DEVICES") &&
-                                                                    std::filesystem::exists("/dev/nvidia-caps", error));
-  auto inventory = slurm::inventory(node, !file.empty(), topology::driver_gpus(slices));
-  return {std::move(node), std::move(inventory)};
-}
-
 slurm::Rendezvous rendezvous_here(int more, const slurm::StageSettings& settings, const Environment& environment) {
   int port = slurm::master_port(environment, settings.restart);
   if (value_of(environment, "MASTER_PORT").empty()) {

@@ -4,17 +4,11 @@
 #include <optional>
 
 #include "launcher/stage/exchange.hpp"
+#include "launcher/stage/machine.hpp"
 #include "slurm/layout.hpp"
 #include "slurm/rank_variables.hpp"
 
 namespace yoke::launcher {
-
-struct Machine {
-  topology::Node node;
-  slurm::Inventory inventory;
-};
-
-Machine inspect_machine(const Environment& environment);
 
 /// What the tasks of a step know together.
 struct Survey {

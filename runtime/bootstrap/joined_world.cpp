@@ -1,6 +1,5 @@
 #include "runtime/bootstrap/joined_world.hpp"
 
-#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -18,12 +17,6 @@ namespace {
 
 using comm::UcxTransport;
 
-comm::GpuBackend& load_gpu_backend() {
-  void* module = dlopen(installed_file(comm::gpu_module).c_str(), RTLD_NOW);
-  if (module == nullptr) throw std::runtime_error(dlerror());
-  return *reinterpret_cast<decltype(&yoke_gpu_backend)>(dlsym(module, "yoke_gpu_backend"))();
-}
-
 /// Null, with the reason in `error`, if UCX cannot start.
 std::unique_ptr<UcxTransport> open_ucx(UcxTransport::Kind kind, std::string& address, std::string& error) {
   try {
@@ -38,17 +31,15 @@ std::unique_ptr<UcxTransport> open_ucx(UcxTransport::Kind kind, std::string& add
 
 /// Drops the transport unless every rank has one.
 void set_peers(std::unique_ptr<UcxTransport>& transport, const Meeting& meeting, std::string Introduction::* address) {
-  Words addresses;
-  for (const auto& rank : meeting.ranks) addresses.push_back(rank.*address);
-  if (std::count(addresses.begin(), addresses.end(), "") > 0) transport.reset();
-  if (transport) transport->set_peers(std::move(addresses));
+  std::vector<UcxTransport::Peer> peers;
+  for (const auto& rank : meeting.ranks) {
+    peers.push_back({rank.*address, rank.machine == meeting.ranks[meeting.rank].machine});
+    if (peers.back().address.empty()) transport.reset();
+  }
+  if (transport) transport->set_peers(std::move(peers));
 }
 
 }  // namespace
-
-int status_for(const std::exception& error) {
-  return dynamic_cast<const std::invalid_argument*>(&error) != nullptr ? 2 : 1;
-}
 
 void JoinedWorld::open_gpu(Device wanted, const Environment& environment, Introduction& self) {
   const auto ordinal = to_count(value_of(environment, "YOKE_DEVICE"));
@@ -60,7 +51,7 @@ void JoinedWorld::open_gpu(Device wanted, const Environment& environment, Introd
   }
   if (wanted == Device::cpu || !ordinal) return;
   try {
-    gpu_ = &load_gpu_backend();
+    gpu_ = &comm::load_gpu_backend();
     const auto selected = gpu_->select(value_of(environment, "YOKE_GPU"), *ordinal);
     cuda_device_ = selected.ordinal;
     if (!value_of(environment, "CUDA_VISIBLE_DEVICES").starts_with("MIG-")) {

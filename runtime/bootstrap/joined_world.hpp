@@ -46,7 +46,4 @@ class JoinedWorld : public World {
   std::unique_ptr<Communicator> device_, host_;
 };
 
-/// 2 for std::invalid_argument, else 1.
-int status_for(const std::exception& error);
-
 }  // namespace yoke::bootstrap

@@ -72,7 +72,7 @@ int run(int argc, char** argv, const WorldOptions& options, const std::function<
     return stopped.status;
   } catch (const std::exception& error) {
     say(error.what());
-    return bootstrap::status_for(error);
+    return status_for(error);
   }
 }
 

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <dlfcn.h>
+
 #include <functional>
 #include <memory>
 #include <string>
 
 #include "runtime/health/pulse.hpp"
+#include "topology/process.hpp"
 #include "yoke/communicator.hpp"
 
 namespace yoke::comm {
@@ -20,7 +23,18 @@ class GpuBackend {
     std::string pci;
   };
 
+  struct Versions {
+    int driver_cuda = 0, runtime = 0, nccl = 0;  ///< as they number themselves; the first is 0 with no driver
+  };
+
   virtual ~GpuBackend() = default;
+
+  /// Opens no GPU.
+  [[nodiscard]] virtual Versions versions() const = 0;
+
+  /// Memory on the current GPU; and a copy to or from it, which is done when this returns.
+  virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
+  virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
 
   /// Makes the GPU at `pci` the current one, or else the one at `ordinal`. Throws if CUDA cannot use it.
   virtual Selected select(const std::string& pci, int ordinal) = 0;
@@ -39,8 +53,13 @@ class GpuBackend {
   virtual std::unique_ptr<Communicator> through_device(Communicator& device, int size, health::Pulse& pulse) = 0;
 };
 
-inline constexpr auto gpu_module = "lib/yoke/cuda.so";
+extern "C" GpuBackend* yoke_gpu_backend();
+
+/// Throws std::runtime_error if this installation has none.
+inline GpuBackend& load_gpu_backend() {
+  void* module = dlopen(installed_file("lib/yoke/cuda.so").c_str(), RTLD_NOW);
+  if (module == nullptr) throw std::runtime_error(dlerror());
+  return *reinterpret_cast<decltype(&yoke_gpu_backend)>(dlsym(module, "yoke_gpu_backend"))();
+}
 
 }  // namespace yoke::comm
-
-extern "C" yoke::comm::GpuBackend* yoke_gpu_backend();

@@ -30,6 +30,9 @@ ucp_context_h make_context(UcxTransport::Kind kind) {
   // With CMA, reading the message of a sender that has died aborts the reader, which then takes the blame.
   // POSIX shared memory has a name while it is being filled, which a kill would leave behind; System V serves instead.
   by_default("TLS", kind == UcxTransport::Kind::fast ? "^cma,posix" : "^cma,posix,sysv");
+  by_default("RNDV_SEND_NBR_THRESH", "inf");  // see send()
+  // A quarter faster than 8k between cores that share no cache. UCX complains of it if it has no shared memory.
+  if (kind == UcxTransport::Kind::fast && std::getenv("UCX_TLS") == nullptr) by_default("MM_SEG_SIZE", "63k");
   by_default("MEMTYPE_CACHE", "n");
   by_default("WARN_INVALID_CONFIG", "n");
   if (kind == UcxTransport::Kind::watchful) by_default("KEEPALIVE_INTERVAL", "1s");
@@ -84,7 +87,7 @@ ucp_ep_h UcxTransport::endpoint(int peer) {
   if (const auto known = endpoints_.find(peer); known != endpoints_.end()) return known->second;
   ucp_ep_params_t params{};
   params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
-  params.address = reinterpret_cast<const ucp_address_t*>(addresses_.at(peer).data());
+  params.address = reinterpret_cast<const ucp_address_t*>(peers_.at(peer).address.data());
   if (kind_ == Kind::watchful) {
     params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
     params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
@@ -99,6 +102,8 @@ ucp_ep_h UcxTransport::endpoint(int peer) {
 
 void UcxTransport::send(int peer, std::uint64_t tag, const void* data, std::size_t bytes, Transfer& transfer) {
   auto request = request_for(transfer);
+  // Without CMA, UCX would take a large message to a neighbour by rendezvous through TCP, at an eighth of the speed.
+  if (peers_.at(peer).on_this_machine) request.op_attr_mask |= UCP_OP_ATTR_FLAG_FAST_CMPL;
   request.cb.send = [](void* handle, ucs_status_t status, void* result) noexcept {
     *static_cast<Transfer*>(result) = {true, status, 0};
     ucp_request_free(handle);

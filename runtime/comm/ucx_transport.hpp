@@ -27,13 +27,18 @@ class UcxTransport {
     std::size_t received = 0;
   };
 
+  struct Peer {
+    std::string address;
+    bool on_this_machine = false;
+  };
+
   explicit UcxTransport(Kind kind);
   ~UcxTransport();
   UcxTransport(const UcxTransport&) = delete;
   UcxTransport& operator=(const UcxTransport&) = delete;
 
   [[nodiscard]] std::string address() const;
-  void set_peers(std::vector<std::string> addresses) { addresses_ = std::move(addresses); }
+  void set_peers(std::vector<Peer> peers) { peers_ = std::move(peers); }
 
   void send(int peer, std::uint64_t tag, const void* data, std::size_t bytes, Transfer& transfer);
   void receive(std::uint64_t tag, void* data, std::size_t bytes, Transfer& transfer);
@@ -59,7 +64,7 @@ class UcxTransport {
   std::unique_ptr<ucp_worker, decltype(&ucp_worker_destroy)> worker_{nullptr, ucp_worker_destroy};
   int wake_fd_ = -1;
   int refusals_ = 0;
-  std::vector<std::string> addresses_;
+  std::vector<Peer> peers_;
   std::map<int, ucp_ep_h> endpoints_;
   std::set<ucp_ep_h> lost_;
 };

@@ -16,6 +16,18 @@ namespace {
 
 using telemetry::Stragglers;
 
+/// These steps choose kernels, connect ranks and capture graphs. The verdict is on the later ones.
+constexpr std::int64_t warm_up_steps = 4;
+
+RankRecord operator-(RankRecord a, const RankRecord& b) {
+  for (const auto part : telemetry::time_parts) a.time.*part -= b.time.*part;
+  for (const auto sum : {&RankRecord::samples, &RankRecord::bytes_sent, &RankRecord::reading, &RankRecord::decoding,
+                         &RankRecord::descheduled}) {
+    a.*sum -= b.*sum;
+  }
+  return a;
+}
+
 /// For how long this thread has been ready to run without a core; 0 where the kernel does not say.
 double seconds_descheduled() {
   double running = 0;
@@ -47,8 +59,9 @@ struct Telemetry::Account {
     std::vector<double> exchanges;
     for (const auto& [phase, begin, end] : stretch.spans) {
       if (phase == Phase::exchange) exchanges.push_back(end - begin);
-      (phase == Phase::data ? own.time.data : phase == Phase::exchange ? own.time.waiting : own.time.compute) +=
-          end - begin;
+      (phase == Phase::data       ? own.time.data
+       : phase == Phase::exchange ? own.time.waiting
+                                  : own.time.compute) += end - begin;
     }
     world.host().all_reduce({exchanges.data(), exchanges.size(), DataType::float64}, Reduction::min, nullptr);
     for (const double shortest : exchanges) {
@@ -75,9 +88,8 @@ struct Telemetry::Account {
     const auto before = ranks;
     world.host().all_gather(&own, ranks.data(), sizeof own, nullptr);
     for (std::size_t i = 0; i < ranks.size(); ++i) {
-      const double samples = ranks[i].samples - before[i].samples;
-      const double work = ranks[i].time.data + ranks[i].time.compute - before[i].time.data - before[i].time.compute;
-      paces[i] = samples > 0 ? work / samples : 0;
+      const auto last = ranks[i] - before[i];
+      paces[i] = last.samples > 0 ? (last.time.data + last.time.compute) / last.samples : 0;
     }
     somewhat_slow.add(paces);
     for (const int rank : much_slower.add(paces)) {
@@ -110,6 +122,8 @@ struct Telemetry::Account {
   std::int64_t steps = 0;
   RankRecord own;
   std::vector<RankRecord> ranks{world.members().size()};
+  std::int64_t warm_steps = 0;
+  std::vector<RankRecord> warm = ranks;  ///< as they were after the warm-up
   std::vector<double> paces = std::vector<double>(ranks.size());
   Stragglers somewhat_slow{world.size(), 1.25}, much_slower{world.size(), 1.5};
   double started = 0, paused = 0, seconds = 0, logged_at = 0, descheduled = 0;
@@ -142,6 +156,8 @@ void Telemetry::add(const Stretch& stretch) {
   account.steps += std::ssize(communication);
   account.seconds = seconds_now() - account.started - account.paused;
   account.log();
+  if (account.warm_steps < warm_up_steps)
+    std::tie(account.warm_steps, account.warm) = std::tie(account.steps, account.ranks);
 }
 
 void Telemetry::add_pause(Span span) {
@@ -160,8 +176,14 @@ std::vector<int> Telemetry::stragglers() const { return account_->much_slower.th
 
 Verdict Telemetry::verdict(const Workload& workload) const {
   const auto& world = account_->world;
-  return telemetry::judge({world.members(), ranks(), world.cuda_device().has_value(), steps(),
-                           account_->somewhat_slow.at_some_time(), workload});
+  telemetry::Evidence evidence{
+      world.members(), ranks(), world.cuda_device().has_value(), steps(), account_->somewhat_slow.at_some_time(),
+      workload};
+  if (steps() > account_->warm_steps) {
+    evidence.steps -= account_->warm_steps;
+    for (int rank = 0; rank < world.size(); ++rank) evidence.ranks[rank] = ranks()[rank] - account_->warm[rank];
+  }
+  return telemetry::judge(evidence);
 }
 
 }  // namespace yoke

@@ -28,9 +28,10 @@ Trace::Trace(World& world, const std::filesystem::path& folder, std::int64_t ste
   std::string start = R"({"displayTimeUnit":"ms","traceEvents":[)";
   for (int rank = 0; rank < world.size(); ++rank) {
     const nlohmann::json name = fmt::format("rank {}: {}", rank, describe(world.members()[rank]));
-    start += fmt::format("{}\n" R"({{"ph":"M","pid":{},"name":"process_name","args":{{"name":{}}}}})",
-                         rank == 0 ? "" : ",", rank + 1,
-                         name.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+    start += fmt::format(
+        "{}\n"
+        R"({{"ph":"M","pid":{},"name":"process_name","args":{{"name":{}}}}})",
+        rank == 0 ? "" : ",", rank + 1, name.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
   }
   append(start);
 }
@@ -61,7 +62,8 @@ void Trace::add(std::span<const Span> spans, std::int64_t step, std::span<const 
   const auto write = [&](const char* name, double begin, double end) {
     const auto microseconds = [&](double time) { return std::llround(1e6 * std::max(time + offset, 0.0)); };
     fmt::format_to(std::back_inserter(events),
-                   ",\n" R"({{"ph":"X","pid":{0},"tid":{0},"name":"{1}","ts":{2},"dur":{3},"args":{{"step":{4}}}}})",
+                   ",\n"
+                   R"({{"ph":"X","pid":{0},"tid":{0},"name":"{1}","ts":{2},"dur":{3},"args":{{"step":{4}}}}})",
                    world_.rank() + 1, name, microseconds(begin), microseconds(end) - microseconds(begin), step);
   };
   for (bool in_step = false; auto [phase, begin, end] : spans) {

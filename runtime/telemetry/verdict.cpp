@@ -15,8 +15,7 @@ namespace yoke {
 
 TimeSplit mean_time(const std::vector<RankRecord>& ranks) {
   TimeSplit mean;
-  for (const auto part :
-       {&TimeSplit::data, &TimeSplit::compute, &TimeSplit::communication, &TimeSplit::waiting, &TimeSplit::saving}) {
+  for (const auto part : telemetry::time_parts) {
     for (const auto& rank : ranks) mean.*part += rank.time.*part / static_cast<double>(ranks.size());
   }
   return mean;
@@ -57,9 +56,10 @@ Finding starved(const Evidence& evidence) {
   const double loss = rank.time.data / rank.time.total();
   const auto waits = fmt::format("{} waits for data {} of the time", name_of(evidence, index), percent(loss));
   if (rank.reading > rank.decoding) {
-    return {loss, "storage", fmt::format("slow storage: {}, and takes {:.1f} ms to read a file", waits,
-                                         1000 * rank.reading / rank.samples),
-            "copy the data to a disk of the node's own, or ask for enough --mem to cache it after the first epoch"};
+    return {
+        loss, "storage",
+        fmt::format("slow storage: {}, and takes {:.1f} ms to read a file", waits, 1000 * rank.reading / rank.samples),
+        "copy the data to a disk of the node's own, or ask for enough --mem to cache it after the first epoch"};
   }
   const auto& member = evidence.members[index];
   const auto cores = member.cpus.size() + member.spare_cpus.size();
@@ -100,10 +100,11 @@ Finding slow_rank(const Evidence& evidence) {
   const double factor = paces[index] / Stragglers::median(paces);
   if (factor < 1.1) return {};  // it is its data that is slow
   const auto others = evidence.slow_ranks.size() - 1;
-  const auto what = fmt::format("a slow rank: {} computes {:.1f} times as long as the others{}", name_of(evidence, index),
-                                factor, others > 0 ? fmt::format(", and {} more are slow", others) : "");
-  const auto exclude = fmt::format("find what else runs there, or leave it out with --exclude={}",
-                                   evidence.members[index].host);
+  const auto what =
+      fmt::format("a slow rank: {} computes {:.1f} times as long as the others{}", name_of(evidence, index), factor,
+                  others > 0 ? fmt::format(", and {} more are slow", others) : "");
+  const auto exclude =
+      fmt::format("find what else runs there, or leave it out with --exclude={}", evidence.members[index].host);
   if (!evidence.workload.balanced) return {1 - 1 / factor, "slow_rank", what, "add --balance; or " + exclude};
   const auto count = static_cast<double>(paces.size());
   return {static_cast<double>(others + 1) * (1 - 1 / factor) / count, "slow_rank", what,
@@ -122,24 +123,26 @@ Finding shared_cores(const Evidence& evidence) {
   for (const int cpu : member.cpus) sharers = std::max(sharers, users[{member.machine, cpu}]);
   const auto& time = evidence.ranks[index].time;
   // A GPU works on while its rank is kept waiting, unless it runs out of work.
-  const double loss = std::min(evidence.ranks[index].descheduled,
-                               evidence.on_gpus ? time.total() - time.compute : time.total()) /
-                      time.total();
+  const double loss =
+      std::min(evidence.ranks[index].descheduled, evidence.on_gpus ? time.total() - time.compute : time.total()) /
+      time.total();
   if (sharers < 2) return {};
-  return {loss, "shared_cores",
-          fmt::format("ranks share cores: {} has its CPUs in common with {}, and is kept from running {} of the time",
-                      name_of(evidence, index), counted(sharers - 1, "other rank"), percent(loss)),
-          fmt::format("ask for {}=2 or more, and leave --cpu-bind to yoke; or start fewer ranks", cores_option(evidence))};
+  return {
+      loss, "shared_cores",
+      fmt::format("ranks share cores: {} has its CPUs in common with {}, and is kept from running {} of the time",
+                  name_of(evidence, index), counted(sharers - 1, "other rank"), percent(loss)),
+      fmt::format("ask for {}=2 or more, and leave --cpu-bind to yoke; or start fewer ranks", cores_option(evidence))};
 }
 
 Finding small_batch(const Evidence& evidence) {
   const auto& larger = evidence.workload.larger_batch;
   if (!larger || larger->speed_up < 2) return {};
-  return {1 - 1 / larger->speed_up, "small_batch",
-          fmt::format("the batch is too small for the {}: what each step costs whatever its size takes most of the time",
-                      evidence.on_gpus ? "GPU" : "CPU"),
-          fmt::format("--batch-per-gpu {} would be about {:.1f} times as fast{}", larger->per_rank, larger->speed_up,
-                      evidence.ranks.size() > 1 ? "; or keep the global batch, on fewer GPUs" : "")};
+  return {
+      1 - 1 / larger->speed_up, "small_batch",
+      fmt::format("the batch is too small for the {}: what each step costs whatever its size takes most of the time",
+                  evidence.on_gpus ? "GPU" : "CPU"),
+      fmt::format("--batch-per-gpu {} would be about {:.1f} times as fast{}", larger->per_rank, larger->speed_up,
+                  evidence.ranks.size() > 1 ? "; or keep the global batch, on fewer GPUs" : "")};
 }
 
 /// Shared cores also look like a slow link or rank, and a batch is worth raising only once the rest is well.
@@ -155,12 +158,12 @@ Finding main_finding(const Evidence& evidence) {
 Verdict judge(const Evidence& evidence) {
   const auto time = mean_time(evidence.ranks);
   const auto share = [&](double part) { return percent(part / std::max(time.total(), 1e-9)); };
-  const auto split = fmt::format("time   {} computing, {} waiting for data, {} communicating, {} waiting for slower "
-                                 "ranks, {} saving",
-                                 share(time.compute), share(time.data), share(time.communication), share(time.waiting),
-                                 share(time.saving));
-  if (evidence.steps < 8 || time.total() < 1) {
-    return {"too_short", {split, "cause  not judged: that takes 8 steps and a second"}};
+  const auto split = fmt::format(
+      "time   {} computing, {} waiting for data, {} communicating, {} waiting for slower "
+      "ranks, {} saving",
+      share(time.compute), share(time.data), share(time.communication), share(time.waiting), share(time.saving));
+  if (evidence.steps < 5 || time.total() < 0.5) {
+    return {"too_short", {split, "cause  not judged: that takes a dozen steps and a second"}};
   }
   if (const auto finding = main_finding(evidence); finding.loss > 0) {
     return {finding.cause, {split, "cause  " + finding.what, "cure   " + finding.cure}};

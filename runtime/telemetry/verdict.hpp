@@ -1,8 +1,13 @@
 #pragma once
 
+#include <array>
+
 #include "yoke/telemetry.hpp"
 
 namespace yoke::telemetry {
+
+inline constexpr std::array time_parts{&TimeSplit::data, &TimeSplit::compute, &TimeSplit::communication,
+                                       &TimeSplit::waiting, &TimeSplit::saving};
 
 struct Evidence {
   std::vector<Member> members;

@@ -20,7 +20,9 @@ Event make_event() {
   return {event, cudaEventDestroy};
 }
 
-std::int64_t reserved_bytes() { return allocator::getDeviceStats(c10::cuda::current_device()).reserved_bytes[0].current; }
+std::int64_t reserved_bytes() {
+  return allocator::getDeviceStats(c10::cuda::current_device()).reserved_bytes[0].current;
+}
 
 std::string first_line(const std::exception& error) {
   const std::string text = error.what();

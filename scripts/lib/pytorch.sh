@@ -48,9 +48,9 @@ install_test_packages() {
   local minor install=("$python" -m pip install --quiet --disable-pip-version-check --upgrade)
   minor=$("$python" -c 'from importlib.metadata import version; print(version("torch").split(".")[1])')
   test_packages=$cache/test-packages-torch2.$minor-$("$python" -c 'import sys; print(sys.implementation.cache_tag)')
-  [[ ! -e $test_packages/complete ]] || return 0
-  say "about to install pytest, NumPy, Pillow, safetensors and torchvision in $test_packages"
-  "${install[@]}" --target "$test_packages" pytest numpy pillow safetensors
+  [[ ! -e $test_packages/complete || ! -d $test_packages/tensorboard ]] || return 0
+  say "about to install pytest, NumPy, Pillow, safetensors, TensorBoard and torchvision in $test_packages"
+  "${install[@]}" --target "$test_packages" pytest numpy pillow safetensors tensorboard
   "${install[@]}" --target "$test_packages" --no-deps "torchvision==0.$((minor + 15)).*"
   touch "$test_packages/complete"
 }

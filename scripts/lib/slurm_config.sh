@@ -85,6 +85,7 @@ PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 ReturnToService=2
 EOF
+  printf '%s\n' "${conf[@]}" >>"$dir/slurm.conf"
   $pmix || echo "PluginDir=$(plugins_without_pmix)" >>"$dir/slurm.conf"
   for ((node = 1; node <= nodes; node++)); do
     mkdir -p "$dir/n$node/spool" "$dir/n$node/tmp"

@@ -4,6 +4,7 @@
 //   collectives  checks every collective against arithmetic
 //   traffic      prints the most bytes that a rank sent in one large sum
 //   loop         sums until it is stopped; each rank first prints its process id
+//   linger       all end at once, but for rank 1
 //   FAULT        the same, but rank 1 does that after step 3: stall, throw, exit, return, mismatch, or be slow
 
 #include <fmt/core.h>
@@ -190,7 +191,9 @@ int main(int argc, char** argv) {
   }
   const std::string mode = argc > 1 ? argv[1] : "where";
   return run(argc, argv, options, [&](World& world) {
-    return mode == "where"         ? where(world)
+    if (mode == "linger") std::this_thread::sleep_for(world.rank() == 1 ? 1h : 0h);
+    return mode == "linger"        ? 0
+           : mode == "where"       ? where(world)
            : mode == "collectives" ? collectives(world)
            : mode == "traffic"     ? traffic(world)
                                    : loop(world, mode);

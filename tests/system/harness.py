@@ -6,6 +6,7 @@ import re
 import shlex
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -22,6 +23,13 @@ def clean_environment():
     foreign = ("SLURM", "SRUN_", "SBATCH_", "PMIX_", "TRAINER_", "OMP_", "MASTER_", "YOKE_TOPOLOGY")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     return environment | {"PATH": f"{BUILD / 'bin'}:{BUILD / 'tests'}:{Path(__file__).parent}:{os.environ['PATH']}"}
+
+
+def on_test_hosts(count, command):
+    """The command that runs a rank of `command` on each of several test hosts."""
+    network = "ip link set lo up && ip link add name switch up type bridge"
+    wrapper = f"{sys.executable} -IS {Path(__file__).parent}/hosts.py"
+    return f"unshare -rn sh -c '{network} && exec yrun --yoke-local -n{count} {wrapper} {command}'"
 
 
 def wait_until(condition, seconds=PATIENCE):

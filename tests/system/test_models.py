@@ -1,6 +1,7 @@
 """The models, against torchvision's and against published weights."""
 
 import csv
+import importlib
 import io
 import os
 import urllib.request
@@ -11,7 +12,7 @@ import pytest
 import tensors
 import torch
 import torchvision
-from harness import digest
+from harness import ROOT, digest
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
@@ -85,6 +86,22 @@ def test_auxiliary_heads_are_trained(shell, name, auxiliary):
             w.size for key, w in tensors.weights("run").items() if key.endswith(("weight", "bias")) and "aux" not in key
         ]
         assert sum(sizes) == 3349342  # the paper's 3.3 million
+
+
+@pytest.mark.parametrize("name", ["mlp", "sepcnn", "resnet20"])
+def test_the_benchmarks_peers_have_the_same_models(shell, monkeypatch, name):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks/peers")
+    tensors.write_idx("data", 256, 40)
+    result = shell.train(f"--model {name} --data data --batch-per-gpu 32 --epochs 1 --precision fp32").summary
+    pixels, labels = (torch.tensor(array) for array in tensors.fashion(40, "t10k"))
+    scale = tensors.card("run")["preprocessing"]
+    images = (pixels.unsqueeze(1) / 255 - scale["mean"][0]) / scale["std"][0]
+    for tuned in (False, True):
+        model = importlib.import_module("models").build(name, 1, 28, 10, tuned).eval()
+        weights = load_file("run/model.safetensors")
+        assert all("tracked" in key for key in sum(model.load_state_dict(weights, strict=False), []))
+        loss = torch.nn.functional.cross_entropy(model(images), labels.long())
+        assert loss.item() == pytest.approx(result["eval"]["loss"], rel=1e-4)
 
 
 def test_resnet20_has_the_papers_size(shell):

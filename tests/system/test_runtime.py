@@ -3,12 +3,11 @@
 import os
 import re
 import signal
-import sys
 import time
 from pathlib import Path
 
 import pytest
-from harness import BUILD, is_alive, wait_until
+from harness import BUILD, is_alive, on_test_hosts, wait_until
 
 PROBES = "--gpus 3,2 --plugin-args programs=probe"
 
@@ -26,6 +25,11 @@ def test_collectives_across_nodes_over_tcp(slurm, options):
 
 def test_a_rank_sends_under_twice_the_buffer_however_many_there_are(shell):
     assert [float(shell.run(f"yrun --yoke-local -n{n} probe traffic").out) for n in (4, 16)] == [1.5, 1.875]
+
+
+def test_large_sums_within_a_machine_stay_off_the_network(shell):
+    script = "ip link set lo up; yrun --yoke-local -n2 probe traffic; grep lo: /proc/net/dev"
+    assert int(shell.run(f"unshare -rn sh -ec '{script}'").out.split()[2]) < 100_000  # of 8 MB
 
 
 def test_waiting_ranks_do_not_spin(shell):
@@ -73,6 +77,11 @@ def test_the_rank_at_fault_is_named_and_not_those_that_wait(shell, fault, verdic
     running = shell.start(f"yrun --yoke-local -n4 probe {fault} --timeout={2 if fault == 'stall' else 60}")
     running.pids(4)
     running.wait(1, seconds=10).says("rank 1 on", "after step 3", verdict)
+
+
+@pytest.mark.sanitized
+def test_a_rank_that_sticks_once_the_others_are_done_is_named(shell):
+    shell.start("yrun --yoke-local -n3 probe linger --timeout=2").wait(1, seconds=10).says("rank 1 on", "is stuck")
 
 
 @pytest.mark.sanitized
@@ -124,9 +133,7 @@ def test_ucx_that_cannot_start_is_one_message(shell):
 
 
 def test_a_partition_between_two_hosts(shell):
-    wrapper = f"{sys.executable} -IS {Path(__file__).parent}/two_hosts.py"
-    command = f"unshare -rn sh -c 'ip link set lo up && exec yrun --yoke-local -n2 {wrapper} probe loop --timeout=2'"
-    running = shell.start(command, UCX_TLS="tcp", UCX_NET_DEVICES="all")
+    running = shell.start(on_test_hosts(2, "probe loop --timeout=2"))
     running.pids(2)
     time.sleep(1)
     assert running.child.poll() is None

@@ -36,6 +36,19 @@ def test_a_run_outlasts_its_time_limit(slurm):
     assert "Restarts=1 " in cluster.run(f"scontrol show job {job}").out
 
 
+def test_a_time_limit_that_is_lifted_no_longer_stops_the_run(slurm):
+    cluster = slurm()
+    running = cluster.start(f"exec yrun --time=1 --gres=gpu:1 trainer {TINY} --epochs 1000000 --out run")
+    wait_until(metrics)
+    job = cluster.run("squeue -h -o %i").out.strip()
+    cluster.run(f"scontrol update job {job} TimeLimit=UNLIMITED")
+    wait_until(
+        lambda: running.child.poll() is not None or "RunTime=00:00:5" in cluster.run(f"scontrol show job {job}").out
+    )
+    running.child.terminate()
+    running.wait(75).says("on a signal")
+
+
 def test_chaos(shell):
     assert (
         "same weights" in shell.start(f"{sys.executable} {ROOT}/benchmarks/chaos.py --events 8").wait(seconds=600).out

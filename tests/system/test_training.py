@@ -166,6 +166,7 @@ def test_a_loss_that_turns_nan_stops_the_run_with_advice(shell):
     [
         ("--nope", ["unknown flag --nope"]),
         ("--model vgg", ["'vgg'", "resnet18"]),
+        ("--cuda-graph on", ["--cuda-graph on needs a GPU"]),
         ("--data absent", ["absent"]),
         ("--data data", ["train-images-idx3-ubyte.gz", "damaged"]),
         ("--init data/train-labels-idx1-ubyte.gz", ["not a safetensors file"]),

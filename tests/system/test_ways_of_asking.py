@@ -90,6 +90,11 @@ def test_more_tasks_than_gpus_are_refused_once(slurm, launcher):
     slurm(UNEVEN).run(f"{launcher} -N1 -n4 --gres=gpu:1 probe", 2).says("ranks 0-3", "-n", "--yoke-ranks-per-gpu=4")
 
 
+@pytest.mark.parametrize("launcher", ["srun", "yrun"])
+def test_more_gpus_than_there_are_is_refused_and_not_queued(slurm, launcher):
+    assert "Unable to allocate" in slurm(UNEVEN).start(f"{launcher} -G64 probe").wait(None, seconds=10).err
+
+
 def test_ranks_share_a_gpu_on_purpose(slurm):
     cluster = slurm(UNEVEN)
     ranks = cluster.run("yrun -N2 --gres=gpu:2 --yoke-ranks-per-gpu=2 probe").ranks()

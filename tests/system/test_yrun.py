@@ -152,7 +152,15 @@ def test_host_lists_agree_with_slurms(slurm):
     assert column(ranks, "GROUP_RANK") == list("0123")
 
 
-@pytest.mark.parametrize("program", ["yrun", "yoke", "trainer", "demo", "setup", "test", "cluster", "bundle"])
+@pytest.mark.parametrize(
+    "program",
+    [
+        "yrun",
+        "yoke",
+        pytest.param("trainer", marks=pytest.mark.trainer),
+        *["demo", "setup", "test", "cluster", "bundle", "debian-13"],
+    ],
+)
 def test_help_and_version(shell, program):
     path = program if (BUILD / "bin" / program).exists() else ROOT / "scripts" / program
     assert "Usage" in shell.run(f"{path} --help").out

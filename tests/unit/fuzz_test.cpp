@@ -10,6 +10,7 @@
 #include "slurm/request.hpp"
 #include "tests/unit/catch.hpp"
 #include "tests/unit/scratch.hpp"
+#include "tools/scale/spreadsheet.hpp"
 #include "topology/text.hpp"
 #include "trainer/data/arrays.hpp"
 #include "trainer/options.hpp"
@@ -149,6 +150,11 @@ TEST_CASE("fuzz: the config file and synthetic data") {
   fuzz("3x8x8:10:64", [](const auto& input) { trainer::synthetic(input); });
 }
 
+TEST_CASE("fuzz: a table of hours") {
+  fuzz("GPUs;\"Hours\"\r\n1;53\r\n2;26,5\r\n4;16:30\r\n8;13 h\r\n",
+       [](const auto& input) { tools::study(tools::parse_measurements(input, "f"), {}, 0.75); });
+}
+
 TEST_CASE("fuzz: Slurm's command line and lists") {
   const slurm::Site site{{"pmix"}, true, {{"n", 16, {{"a", 4}}, 2, 1000}}};
   fuzz("-lN2 --gres=gpu:a:4,x:1 --mem-per-cpu 2G --exclusive -G a:2 --ntasks-per-gpu=2 -K prog -x",
@@ -157,6 +163,14 @@ TEST_CASE("fuzz: Slurm's command line and lists") {
        });
   fuzz("n[009-011,7],m5,r[1-2]c[0-1]", [](const auto& input) { slurm::expand_hosts(input); });
   fuzz("2(x3),1", [](const auto& input) { slurm::expand_counts(input); });
+  // These leave it to srun to refuse what they cannot count.
+  const auto count = [](const std::vector<slurm::GpuCount>& gpus) {
+    REQUIRE(slurm::total(gpus) >= 0);
+    if (slurm::total(gpus) == 0) throw std::invalid_argument("no GPU");
+  };
+  fuzz("gpu:a100:2(IDX:0,3),scratch:10,gres/gpu=1", [&](const auto& input) { count(slurm::gpus_in_gres(input)); });
+  fuzz("a100:2,v100:1", [&](const auto& input) { count(slurm::gpus_in_option(input)); });
+  fuzz("--plan --ranks-per-gpu=2", [](const auto& input) { slurm::parse_settings(words(input)); });
   fuzz("0-3,8", [](const auto& input) { topology::parse_indexes(input); });
   fuzz(" Nodes=n[1-2] CPU_IDs=0-3 GRES=gpu:a:2(IDX:0,3)", [](const auto& input) { slurm::parse_job_nodes(input); });
   const slurm::Inventory driver{{{"0000:01:00.0", "GPU-aa", true, {"MIG-cc"}}, {"0000:02:00.0", "GPU-bb", true, {}}},

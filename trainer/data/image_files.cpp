@@ -1,5 +1,8 @@
 #include "trainer/data/image_files.hpp"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -97,6 +100,11 @@ void ImageFiles::remember(std::int64_t sample, const Image& image) const {
   const auto bytes = std::ssize(image.rgb) + static_cast<std::int64_t>(sizeof size);
   const auto at = (std::ssize(starts_) + 1) * word_bytes + word(0).fetch_add(bytes);
   if (at + bytes > cache_bytes_) return;
+#ifdef MADV_POPULATE_WRITE
+  // One call in place of a fault for each page. An older kernel refuses it.
+  const auto into_page = at % sysconf(_SC_PAGESIZE);
+  madvise(cache_.get() + at - into_page, into_page + bytes, MADV_POPULATE_WRITE);
+#endif
   std::memcpy(cache_.get() + at, size.data(), sizeof size);
   std::copy(image.rgb.begin(), image.rgb.end(), cache_.get() + at + sizeof size);
   word(sample + 1) = at;

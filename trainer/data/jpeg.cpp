@@ -103,14 +103,17 @@ Image decode_jpeg(std::string_view file, int least_side) {
   const auto side = static_cast<int>(std::min(jpeg.image_width, jpeg.image_height));
   jpeg.scale_num = jpeg.scale_denom = 1;
   while (jpeg.scale_denom < 8 && side / static_cast<int>(2 * jpeg.scale_denom) >= least_side) jpeg.scale_denom *= 2;
+  // Colours that are about to be averaged away need not be interpolated first.
+  jpeg.do_fancy_upsampling = 4 * side < 5 * least_side * static_cast<int>(jpeg.scale_denom) ? TRUE : FALSE;
   jpeg_start_decompress(&jpeg);
 
   const std::size_t stride = std::size_t{jpeg.output_width} * jpeg.output_components;
   Image image{static_cast<int>(jpeg.output_width), static_cast<int>(jpeg.output_height),
               std::vector<std::uint8_t>(stride * jpeg.output_height)};
+  std::vector<JSAMPROW> rows;
+  while (rows.size() < jpeg.output_height) rows.push_back(&image.rgb[stride * rows.size()]);
   while (jpeg.output_scanline < jpeg.output_height) {
-    JSAMPROW row = &image.rgb[stride * jpeg.output_scanline];
-    jpeg_read_scanlines(&jpeg, &row, 1);
+    jpeg_read_scanlines(&jpeg, &rows[jpeg.output_scanline], jpeg.output_height - jpeg.output_scanline);
   }
   if (cmyk) cmyk_to_rgb(image.rgb);
   return upright(std::move(image), orientation);

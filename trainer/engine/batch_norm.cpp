@@ -37,8 +37,7 @@ struct Synchronized : torch::autograd::Function<Synchronized> {
     context->save_for_backward({x, scale, mean, inverse_deviation, count.reciprocal().masked_fill(~usable, 0)});
     context->saved_data["peers"] = reinterpret_cast<std::int64_t>(pass.peers);
     context->saved_data["stand_in"] = pass.stand_in;
-    return at::addcmul(per_channel(shift), wide - per_channel(mean),
-                       per_channel(scale * inverse_deviation))
+    return at::addcmul(per_channel(shift), wide - per_channel(mean), per_channel(scale * inverse_deviation))
         .to(x.scalar_type());
   }
 
@@ -56,8 +55,8 @@ struct Synchronized : torch::autograd::Function<Synchronized> {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): autograd stores numbers, not pointers
     all_reduce(*reinterpret_cast<Communicator*>(context->saved_data["peers"].toInt()), sums);
     const auto means = sums * inverse_count;
-    auto for_x = (gradient - per_channel(means[0]) - normal * per_channel(means[1])) *
-                 per_channel(scale * inverse_deviation);
+    auto for_x =
+        (gradient - per_channel(means[0]) - normal * per_channel(means[1])) * per_channel(scale * inverse_deviation);
     if (context->saved_data["stand_in"].toBool()) for_x.zero_();
     return {for_x.to(x.scalar_type()), for_scale, for_shift, {}, {}};
   }

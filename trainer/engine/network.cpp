@@ -16,6 +16,7 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "trainer/engine/batch_norm.hpp"
@@ -73,8 +74,8 @@ Network::Network(Graph graph, c10::Device device)
     }
     // The backward passes of these do not need their outputs.
     const auto source = layer.inputs.empty() ? Kind::input : layers[layer.inputs[0]].kind;
-    in_place_[i] =
-        (source == Kind::conv || source == Kind::batch_norm || source == Kind::add) && readers_[layer.inputs[0]] == 1;
+    const std::array spare{Kind::conv, Kind::linear, Kind::batch_norm, Kind::add, Kind::max_pool};
+    in_place_[i] = std::ranges::count(spare, source) > 0 && readers_[layer.inputs[0]] == 1;
   }
   for (const auto& output : graph_.outputs()) ++readers_[output.layer];
   for_inference_[graph_.outputs().front().layer] = true;
@@ -117,7 +118,7 @@ at::Tensor Network::apply(std::size_t index, const std::vector<at::Tensor>& valu
     case Kind::relu6:
       return at::hardtanh(x, 0, 6);
     case Kind::selu:
-      return at::selu(x);
+      return in_place_[index] ? at::selu_(x) : at::selu(x);
     case Kind::max_pool:
       return at::max_pool2d(x, pool.kernel, pool.stride, pool.padding, 1, pool.round_up);
     case Kind::average_pool:

@@ -30,7 +30,8 @@ std::vector<std::int64_t> deal(std::int64_t samples, const std::vector<double>& 
 
 double step_time(const std::vector<std::int64_t>& counts, const std::vector<double>& paces) {
   double longest = 0;
-  for (std::size_t i = 0; i < counts.size(); ++i) longest = std::max(longest, static_cast<double>(counts[i]) * paces[i]);
+  for (std::size_t i = 0; i < counts.size(); ++i)
+    longest = std::max(longest, static_cast<double>(counts[i]) * paces[i]);
   return longest;
 }
 

@@ -45,21 +45,21 @@ Json results_of(const RunState& state, const Report& report) {
   auto skipped = Json::array();
   for (const auto& [path, why] : state.skipped_files) skipped.push_back(path);
   const auto& score = state.score;
-  return {{"steps", state.step},
-          {"samples_seen", state.samples_seen},
-          {"train_loss",
-           state.epoch_samples > 0 ? Json(state.epoch_loss / static_cast<double>(state.epoch_samples)) : Json()},
-          {"eval",
-           {{"correct", score.correct}, {"total", score.total}, {"loss", score.total > 0 ? Json(score.loss) : Json()}}},
-          {"best_step", state.best_step < 0 ? Json() : Json(state.best_step)},
-          {"images_per_second", report.images_per_second},
-          {"skipped_files", skipped},
-          {"stragglers", report.stragglers},
-          {"replayed_steps", report.replayed_steps},
-          {"seconds", report.seconds},
-          {"time", time_of(mean_time(report.records))},
-          {"verdict",
-           report.steps > 0 ? Json{{"cause", report.verdict.cause}, {"lines", report.verdict.lines}} : Json()}};
+  return {
+      {"steps", state.step},
+      {"samples_seen", state.samples_seen},
+      {"train_loss",
+       state.epoch_samples > 0 ? Json(state.epoch_loss / static_cast<double>(state.epoch_samples)) : Json()},
+      {"eval",
+       {{"correct", score.correct}, {"total", score.total}, {"loss", score.total > 0 ? Json(score.loss) : Json()}}},
+      {"best_step", state.best_step < 0 ? Json() : Json(state.best_step)},
+      {"images_per_second", report.images_per_second},
+      {"skipped_files", skipped},
+      {"stragglers", report.stragglers},
+      {"replayed_steps", report.replayed_steps},
+      {"seconds", report.seconds},
+      {"time", time_of(mean_time(report.records))},
+      {"verdict", report.steps > 0 ? Json{{"cause", report.verdict.cause}, {"lines", report.verdict.lines}} : Json()}};
 }
 
 }  // namespace
@@ -82,6 +82,7 @@ std::string summary_json(World& world, const RunState& state, const Report& repo
                   {"epoch_size", report.epoch_size},
                   {"seed", settings.seed},
                   {"global_batch", settings.global_batch},
+                  {"batch_limit", report.batch_limit ? Json(*report.batch_limit) : Json()},
                   {"micro_batch", settings.micro_batch},
                   {"lr", settings.lr},
                   {"lr_batch", settings.lr_batch},

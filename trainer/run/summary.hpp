@@ -16,6 +16,7 @@ struct Report {
   std::int64_t parameters = 0;
   std::int64_t resumed_from_step = 0;
   std::int64_t epoch_size = 0, safe_batch = 0;
+  std::optional<std::int64_t> batch_limit{};  ///< that the global batch would not pass on more ranks
   Shares shares{1, 1};
 
   // Of this start:

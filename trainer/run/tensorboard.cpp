@@ -38,7 +38,9 @@ std::string checked(const std::string& bytes) {
   return bytes + bytes_of(std::rotr<std::uint32_t>(crc.checksum(), 15) + 0xa282ead8U);
 }
 
-double unix_time() { return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count(); }
+double unix_time() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
 
 }  // namespace
 
@@ -66,7 +68,8 @@ void TensorBoard::add(std::string_view tag, std::int64_t step, double value) {
 }
 
 void TensorBoard::flush() {
-  if (!file_.flush()) throw std::runtime_error(fmt::format("cannot write {}: {}", path_.string(), std::strerror(errno)));
+  if (!file_.flush())
+    throw std::runtime_error(fmt::format("cannot write {}: {}", path_.string(), std::strerror(errno)));
 }
 
 }  // namespace yoke::trainer

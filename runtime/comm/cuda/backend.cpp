@@ -11,6 +11,21 @@ namespace {
 
 class CudaBackend : public GpuBackend {
  public:
+  [[nodiscard]] Versions versions() const override {
+    Versions found{.runtime = CUDART_VERSION};
+    cudaDriverGetVersion(&found.driver_cuda);
+    cudaRuntimeGetVersion(&found.runtime);
+    ncclGetVersion(&found.nccl);
+    return found;
+  }
+
+  std::shared_ptr<void> allocate(std::size_t bytes) override { return cuda::allocate(bytes, true); }
+
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, nullptr), "copy a buffer");
+    check(cudaStreamSynchronize(nullptr), "copy a buffer");
+  }
+
   Selected select(const std::string& pci, int ordinal) override {
     int count = 0;
     check(cudaGetDeviceCount(&count), "start");
@@ -76,7 +91,7 @@ class CudaBackend : public GpuBackend {
 }  // namespace
 }  // namespace yoke::comm::cuda
 
-yoke::comm::GpuBackend* yoke_gpu_backend() {
+yoke::comm::GpuBackend* yoke::comm::yoke_gpu_backend() {
   static yoke::comm::cuda::CudaBackend backend;
   return &backend;
 }

@@ -1,0 +1,72 @@
+"""Runs each rank on a test host of its own: a network namespace, joined by veth to a bridge in the first.
+
+Start it as harness.on_test_hosts does. Host 1's link goes silent once a file named "cut" appears. LINK_RATE, such as
+1gbit, is the speed of every link, except that SLOW_HOST's is SLOW_RATE.
+"""
+
+import ctypes
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+
+CLONE_NEWNET = 0x40000000
+
+
+def run(command):
+    subprocess.run(command.split(), check=True)
+
+
+def in_background(function, *arguments):
+    threading.Thread(target=function, args=arguments, daemon=True).start()
+
+
+def pump(source, target):
+    while data := source.recv(65536):
+        target.sendall(data)
+
+
+def relay(listener, server):
+    client = listener.accept()[0]
+    in_background(pump, client, server)
+    pump(server, client)
+
+
+def cut_when_told():
+    while not os.path.exists("cut"):
+        time.sleep(0.02)
+    run("ip address flush dev host1")
+
+
+def slow_down(device):
+    rate = os.environ.get("SLOW_RATE" if os.environ.get("SLOW_HOST") == str(rank) else "LINK_RATE")
+    if rate:
+        run(f"tc qdisc add dev {device} root tbf rate {rate} burst 256k latency 50ms")
+
+
+rank = int(os.environ["RANK"])
+# PMIx listens on the first namespace's loopback, so the connection is made before leaving it.
+address = ("127.0.0.1", int(os.environ["PMIX_SERVER_URI4"].rsplit(":", 1)[1]))
+server = socket.create_connection(address)
+run(f"ip link add name port{rank} up master switch type veth peer name host{rank}")
+slow_down(f"port{rank}")
+handing_over = subprocess.Popen(
+    ["sh", "-c", f"read _; ip link set host{rank} netns {os.getpid()}"], stdin=subprocess.PIPE
+)
+assert ctypes.CDLL(None).unshare(CLONE_NEWNET) == 0
+handing_over.communicate(b"\n")
+run("ip link set lo up")
+run(f"ip address add 10.99.0.{rank + 1}/24 dev host{rank}")
+run(f"ip link set host{rank} up")
+slow_down(f"host{rank}")
+in_background(relay, socket.create_server(address), server)
+if rank == 1:
+    in_background(cut_when_told)
+# A file system of its own, where UCX looks for interfaces.
+script = 'mount -t sysfs sysfs /sys; until grep -q up /sys/class/net/$0/operstate; do sleep 0.02; done; exec "$@"'
+command = ["unshare", "-m", "sh", "-c", script, f"host{rank}", *sys.argv[1:]]
+own = {"UCX_TLS": "tcp", "GROUP_RANK": str(rank), "LOCAL_RANK": "0"}
+own |= dict.fromkeys(("UCX_NET_DEVICES", "SLURMD_NODENAME"), f"host{rank}")
+sys.exit(subprocess.run(command, env=os.environ | own, check=False).returncode)

@@ -1,0 +1,149 @@
+// Under srun, the first task of each node checks it. All tasks then start yoke-network-test, which brings the findings
+// to task 0. That one speaks, and has the exit status.
+
+#include <fmt/core.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "slurm/site.hpp"
+#include "slurm/step.hpp"
+#include "tools/command_line.hpp"
+#include "tools/commands.hpp"
+#include "tools/doctor/diagnosis.hpp"
+#include "topology/text.hpp"
+
+namespace yoke::tools {
+namespace {
+
+using enum Status;
+
+constexpr auto usage = R"(Usage: [srun --mpi=pmix | yrun] yoke doctor [OPTION...]
+
+Checks this node, or all of the step's, for what makes GPU jobs fail or crawl, and then times an all-reduce.
+Exits with 1 if a check has failed, and with 0 if there are at most warnings.
+
+Options)";
+
+constexpr std::chrono::seconds network_limit(150);
+
+std::vector<Interface> list_interfaces() {
+  ifaddrs* list = nullptr;
+  std::vector<Interface> found;
+  if (getifaddrs(&list) != 0) return found;
+  for (const auto* each = list; each != nullptr; each = each->ifa_next) {
+    const int family = each->ifa_addr == nullptr ? AF_UNSPEC : each->ifa_addr->sa_family;
+    const bool usable = (family == AF_INET || family == AF_INET6) && (each->ifa_flags & IFF_RUNNING) != 0;
+    if (usable && std::ranges::count(found, each->ifa_name, &Interface::name) == 0) {
+      found.push_back({each->ifa_name, (each->ifa_flags & IFF_LOOPBACK) != 0});
+    }
+  }
+  freeifaddrs(list);
+  return found;
+}
+
+Diagnosis check_node(const Environment& environment) {
+  Patient patient{
+      environment, "/", {}, topology::driver_gpus(false), list_interfaces(), slurm::ask_config(environment)};
+  Diagnosis diagnosis;
+  const auto add = [&](const char* name, Finding finding) {
+    diagnosis.entries.push_back({name, std::move(finding), {slurm::node_name(environment)}});
+  };
+  try {
+    patient.node = topology::discover_in_time(value_of(environment, "YOKE_TOPOLOGY"));
+    add("topology",
+        {ok, fmt::format("{}, {}, {}", counted(patient.node.cores.size(), "core"),
+                         counted(patient.node.gpus.size(), "GPU"), counted(patient.node.nics.size(), "fabric NIC"))});
+  } catch (const std::exception& error) {
+    add("topology", {failed, error.what(), "see whether lstopo works, and check YOKE_TOPOLOGY and HWLOC_*"});
+  }
+  for (const auto& [name, check] : {std::pair{"plugin", &check_plugin},
+                                    {"PMIx", &check_pmix},
+                                    {"gres.conf", &check_gres},
+                                    {"versions", &check_versions},
+                                    {"isolation", &check_isolation},
+                                    {"interface", &check_interface},
+                                    {"locked memory", &check_locked_memory},
+                                    {"shared memory", &check_shared_memory},
+                                    {"PCIe ACS", &check_acs},
+                                    {"PCIe width", &check_link_width}}) {
+    try {
+      add(name, check(patient));
+    } catch (const std::exception& error) {
+      add(name, {not_checked, error.what()});
+    }
+  }
+  return diagnosis;
+}
+
+Words network_command(bool is_rank, bool on_cpus, const Environment& environment) {
+  Words command{installed_file("libexec/yoke/yoke-network-test")};
+  if (on_cpus) command.emplace_back("--cpu");
+  if (is_rank) return command;
+  const bool has_gpus = environment.contains("CUDA_VISIBLE_DEVICES") ? !environment.at("CUDA_VISIBLE_DEVICES").empty()
+                                                                     : !topology::driver_gpus(false).empty();
+  if (!has_gpus) command.insert(command.begin(), "-n2");
+  command.insert(command.begin(), {installed_file("bin/yrun"), "--yoke-local"});
+  return command;
+}
+
+Finding network_failure(const std::optional<Captured>& answer) {
+  const auto said = answer ? trim(answer->err) : fmt::format("it did not end in {} s", network_limit.count());
+  const auto cure = said.find("PMIx") != std::string::npos
+                        ? "use yrun or --mpi=pmix; if PMIx itself fails, export PMIX_MCA_psec=native PMIX_MCA_gds=hash"
+                        : "mend what is found above; else try again with NCCL_DEBUG=INFO";
+  return {failed, said.empty() ? "another rank has failed; see its message" : join(split(said, '\n'), "; "), cure};
+}
+
+/// Adds to this node's diagnosis, or replaces it with the whole step's.
+void test_network(Diagnosis& diagnosis, const Words& command, Environment environment, bool speaks) {
+  if (!diagnosis.entries.empty()) environment["YOKE_FINDINGS"] = to_json(diagnosis);
+  const auto answer = capture(command, environment, network_limit);
+  const auto start = answer ? ('\n' + answer->out).rfind("\n{") : std::string::npos;
+  if (!speaks && answer) std::cerr << answer->err;
+  if (speaks && start != std::string::npos) {
+    diagnosis = diagnose_step(answer->out.substr(start, answer->out.find('\n', start) - start));
+    return;
+  }
+  diagnosis.entries.push_back({"all-reduce", network_failure(answer)});
+  diagnosis.entries.push_back(
+      {"slow nodes", {not_checked, "nor is anything else of other nodes, as the ranks did not meet"}});
+}
+
+}  // namespace
+
+int doctor_command(const Words& arguments) {
+  std::string device = "auto";
+  po::options_description options(usage, 110);
+  auto add = options.add_options();
+  add("no-all-reduce", "leave the GPUs alone, as on a node that runs jobs; checks one node only");
+  add("device", po::value(&device)->value_name("KIND"), "auto (default), or cpu for an all-reduce in host memory");
+  add("json", "print JSON");
+  const auto given = parse_options("doctor", options, arguments);
+  if (!given) return 0;
+  if (device != "auto" && device != "cpu")
+    throw std::invalid_argument("--device takes auto or cpu, not '" + device + "'");
+
+  const auto environment = current_environment();
+  const bool is_rank = slurm::whereabouts(environment) == slurm::Where::task || environment.contains("PMIX_RANK");
+  const auto is_zero = [&](const char* ours, const char* slurms) {
+    return !is_rank || value_of(environment, environment.contains(ours) ? ours : slurms) == "0";
+  };
+  const bool alone = given->count("no-all-reduce") > 0;
+  const bool checks = is_zero("LOCAL_RANK", "SLURM_LOCALID");
+  const bool speaks = alone ? checks : is_zero("RANK", "SLURM_PROCID");
+  auto diagnosis = checks ? check_node(environment) : Diagnosis{};
+  try {
+    if (alone) throw std::runtime_error("as --no-all-reduce was given");
+    test_network(diagnosis, network_command(is_rank, device == "cpu", environment), environment, speaks);
+  } catch (const std::runtime_error& error) {
+    diagnosis.entries.push_back({"all-reduce", {not_checked, error.what()}});
+  }
+  if (!speaks) return 0;
+  std::cout << (given->count("json") > 0 ? to_json(diagnosis) : to_text(diagnosis));
+  return diagnosis.worst() == failed ? 1 : 0;
+}
+
+}  // namespace yoke::tools

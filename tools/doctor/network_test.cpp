@@ -1,0 +1,162 @@
+// yoke-network-test [--cpu]: the part of yoke doctor that needs ranks. It is a program of its own, as it may hang or be
+// ended, and the doctor must still speak. Rank 0 prints JSON: the all-reduce, and for each node its speeds and whatever
+// it had in YOKE_FINDINGS.
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cstring>
+#include <iostream>
+
+#include "runtime/comm/gpu_backend.hpp"
+#include "runtime/comm/ucx_transport.hpp"
+#include "yoke/telemetry.hpp"
+
+namespace {
+
+using namespace yoke;
+using namespace std::chrono_literals;
+using nlohmann::json;
+
+constexpr auto patience = 30s;
+
+/// Floats where the ranks compute.
+class Values {
+ public:
+  Values(const World& world, std::size_t count)
+      : gpu_(world.cuda_device() ? &comm::load_gpu_backend() : nullptr),
+        host_(count),
+        device_(gpu_ != nullptr ? gpu_->allocate(bytes()) : std::make_shared<float[]>(count)) {}
+
+  std::vector<float>& host() { return host_; }
+  Buffer buffer() { return {device_.get(), host_.size()}; }
+  [[nodiscard]] std::size_t bytes() const { return host_.size() * sizeof(float); }
+  void upload() { copy(device_.get(), host_.data()); }
+  void download() { copy(host_.data(), device_.get()); }
+
+ private:
+  void copy(void* to, const void* from) {
+    gpu_ != nullptr ? gpu_->copy(to, from, bytes()) : static_cast<void>(std::memcpy(to, from, bytes()));
+  }
+
+  comm::GpuBackend* gpu_;
+  std::vector<float> host_;
+  std::shared_ptr<void> device_;
+};
+
+/// The mean seconds of a sum, after one whose every element was checked.
+double time_all_reduce(World& world, std::size_t count, int repeats) {
+  Values values(world, count);
+  const auto part = [](std::size_t i) { return static_cast<float>(i % 251); };
+  for (std::size_t i = 0; i < count; ++i) values.host()[i] = part(i) + static_cast<float>(world.rank() % 7);
+  float offsets = 0;
+  for (int rank = 0; rank < world.size(); ++rank) offsets += static_cast<float>(rank % 7);
+  values.upload();
+  world.device().all_reduce(values.buffer(), Reduction::sum, nullptr);
+  values.download();
+  for (std::size_t i = 0; i < count; ++i) {
+    const float right = part(i) * static_cast<float>(world.size()) + offsets;
+    if (values.host()[i] != right) {
+      throw std::runtime_error(fmt::format("element {} of a sum is {}, not {}", i, values.host()[i], right));
+    }
+  }
+  std::ranges::fill(values.host(), 0);
+  values.upload();
+  world.device().barrier();
+  const double start = seconds_now();
+  for (int i = 1; i < repeats; ++i) world.device().start_sum(values.buffer(), nullptr);
+  world.device().all_reduce(values.buffer(), Reduction::sum, nullptr);
+  if (world.cuda_device()) world.device().barrier();
+  double seconds = (seconds_now() - start) / repeats;
+  world.host().all_reduce({&seconds, 1, DataType::float64}, Reduction::max, nullptr);
+  return seconds;
+}
+
+/// Bytes a second from this rank's memory to its device: the best of several.
+double copy_speed(World& world) {
+  Values values(world, 8 << 20);
+  // The CPU's own time, where that is what copies, as other processes are not a fault of the node.
+  const auto now = [&] {
+    return world.cuda_device() ? seconds_now() : static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
+  };
+  double shortest = INFINITY;
+  for (int round = 0; round < 6; ++round) {
+    const double start = now();
+    values.upload();
+    shortest = std::min(shortest, now() - start);
+  }
+  return static_cast<double>(values.bytes()) / std::max(shortest, 1e-6);
+}
+
+double exchange_speed(comm::UcxTransport& transport, int rank, int peer) {
+  std::vector<char> out(2 << 20);
+  std::vector<char> in(out.size());
+  double shortest = INFINITY;
+  for (int round = 0; round < 6; ++round) {
+    const double start = seconds_now();
+    comm::UcxTransport::Transfer sending;
+    comm::UcxTransport::Transfer receiving;
+    transport.receive(peer, in.data(), in.size(), receiving);
+    transport.send(peer, rank, out.data(), out.size(), sending);
+    // If this lasts, the world names this rank as stuck.
+    while (!sending.done || !receiving.done) {
+      if (!transport.progress()) transport.sleep(10ms);
+    }
+    if (sending.status != UCS_OK || receiving.status != UCS_OK) {
+      throw CommunicationError(fmt::format("the link to rank {} failed", peer));
+    }
+    if (round > 0) shortest = std::min(shortest, seconds_now() - start);
+  }
+  return static_cast<double>(out.size()) / shortest;
+}
+
+/// In a collective, one slow node slows all. So the nodes' first ranks form a ring and time its links pair by pair: a
+/// node is as fast as the better of its two. Returns 0 on other ranks, and with fewer than three nodes.
+double link_speed(World& world, const std::vector<int>& leaders) {
+  const auto count = std::ssize(leaders);
+  if (count < 3 || world.host().backend() != "ucx") return 0;
+  comm::UcxTransport transport(comm::UcxTransport::Kind::fast);
+  std::vector<comm::UcxTransport::Peer> peers;
+  for (auto& address : world.gather(transport.address())) peers.push_back({std::move(address)});
+  transport.set_peers(std::move(peers));
+  double best = 0;
+  for (int turn = 0; turn < 3; ++turn) {
+    for (std::ptrdiff_t link = 0; link < count; ++link) {
+      const int first = leaders[link];
+      const int second = leaders[(link + 1) % count];
+      if (turn != (link == count - 1 ? 2 : link % 2) || (world.rank() != first && world.rank() != second)) continue;
+      best = std::max(best, exchange_speed(transport, world.rank(), first + second - world.rank()));
+    }
+    world.host().barrier();
+  }
+  return best;
+}
+
+int test(World& world) {
+  const auto& members = world.members();
+  std::vector<int> leaders;
+  for (int rank = 0; rank < world.size(); ++rank) {
+    const auto same_node = [&](int leader) { return members[leader].node == members[rank].node; };
+    if (std::ranges::none_of(leaders, same_node)) leaders.push_back(rank);
+  }
+  world.progress("the all-reduce", 0);
+  const std::size_t count = world.cuda_device() ? 32 << 20 : 4 << 20;
+  json result{{"ranks", world.size()}, {"backend", world.device().backend()}, {"bytes", count * sizeof(float)}};
+  result["latency_seconds"] = time_all_reduce(world, 2, 100);
+  result["seconds"] = time_all_reduce(world, count, world.cuda_device() ? 20 : 3);
+  world.progress("the test of each node", 0);
+  const char* findings = std::getenv("YOKE_FINDINGS");
+  json mine{{"host", members[world.rank()].host}, {"findings", findings == nullptr ? "" : findings}};
+  mine["copy_speed"] = copy_speed(world);
+  mine["link_speed"] = link_speed(world, leaders);
+  for (const auto& theirs : world.gather(mine.dump())) result["members"].push_back(json::parse(theirs));
+  if (world.rank() == 0) std::cout << result << '\n';
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return run(argc, argv, {argc > 1 ? Device::cpu : Device::automatic, patience}, test);
+}

@@ -1,0 +1,55 @@
+#include "tools/scale/study_file.hpp"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <fstream>
+
+namespace yoke::tools {
+
+using Json = nlohmann::ordered_json;
+
+std::string study_json(const Study& study, const std::vector<Trial>& trials) {
+  Json file{{"format", 1},
+            {"recommended", study.counts.empty() ? Json() : Json(study.recommended)},
+            {"reason", study.reason},
+            {"counts", Json::array()},
+            {"hours_if_left_out", study.hours_if_left_out ? Json(*study.hours_if_left_out) : Json()},
+            {"trials", Json::array()}};
+  for (const auto& [gpus, hours, speed_up, efficiency, predicted] : study.counts) {
+    file["counts"].push_back({{"gpus", gpus},
+                              {"hours", hours},
+                              {"gpu_hours", gpus * hours},
+                              {"speed_up", speed_up},
+                              {"efficiency", efficiency},
+                              {"predicted", predicted}});
+  }
+  for (const auto& trial : trials) {
+    file["trials"].push_back({{"gpus", trial.gpus}, {"folder", trial.folder.filename()}});
+    file["trials"].back().update(trial.failure.empty() ? Json{{"images_per_second", trial.images_per_second}}
+                                                       : Json{{"failure", trial.failure}});
+  }
+  return file.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+StoredStudy read_study(const std::filesystem::path& folder) {
+  try {
+    const auto file = Json::parse(std::ifstream(folder / study_file));
+    StoredStudy stored;
+    for (const auto& count : file.at("counts")) {
+      stored.study.counts.push_back(
+          {count.at("gpus"), count.at("hours"), count.at("speed_up"), count.at("efficiency"), count.at("predicted")});
+    }
+    if (stored.study.counts.empty()) throw std::invalid_argument("all its trials failed");
+    stored.study.recommended = file.at("recommended");
+    stored.study.reason = file.at("reason");
+    for (const auto& trial : file.at("trials")) {
+      if (!trial.contains("failure")) stored.runs.push_back(folder / trial.at("folder").get<std::string>());
+    }
+    return stored;
+  } catch (const std::exception& error) {
+    throw std::invalid_argument(fmt::format("cannot use {}: {}", (folder / study_file).string(), error.what()));
+  }
+}
+
+}  // namespace yoke::tools

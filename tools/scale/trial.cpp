@@ -1,0 +1,141 @@
+#include "tools/scale/trial.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <system_error>
+#include <thread>
+
+#include "slurm/site.hpp"
+#include "topology/bind.hpp"
+#include "topology/driver.hpp"
+#include "topology/text.hpp"
+
+namespace yoke::tools {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+constexpr std::int64_t fewest_steps = 12;
+
+fs::path fresh_folder(const fs::path& parent, int gpus) {
+  auto folder = parent / fmt::format("gpus-{}", gpus);
+  for (int again = 2; !fs::create_directory(folder); ++again) folder = parent / fmt::format("gpus-{}.{}", gpus, again);
+  return folder;
+}
+
+/// With neither Slurm nor a GPU, a rank on CPUs stands for each.
+bool counts_cpu_ranks(Words yrun, const Environment& environment) {
+  yrun.insert(yrun.end(), {"--yoke-dry-run", "true"});
+  const auto answer = capture(yrun, environment, 60s);
+  if (!answer || answer->out.find(" --local ") == std::string::npos) return false;
+  return environment.contains("CUDA_VISIBLE_DEVICES") ? environment.at("CUDA_VISIBLE_DEVICES").empty()
+                                                      : topology::driver_gpus(false).empty();
+}
+
+/// In a job, a step would inherit its numbers of tasks, GPUs and nodes. This takes the fewest nodes that will do.
+void fit_into_job(Words& yrun, int gpus, Environment& environment) {
+  if (!environment.contains("SLURM_JOB_ID")) return;
+  std::erase_if(environment, [](const auto& variable) {
+    const auto& name = variable.first;
+    return name.starts_with("SLURM_NTASKS") || name.starts_with("SLURM_GPUS_PER_") || name == "SLURM_NPROCS";
+  });
+  int nodes = 0;
+  for (const auto& node : slurm::ask_job_nodes(environment.at("SLURM_JOB_ID"), environment)) {
+    nodes += gpus > 0 ? 1 : 0;
+    gpus -= slurm::total(node.gpus);
+  }
+  // First, so that the user's own wins.
+  if (nodes > 0) yrun.insert(yrun.begin() + 1, fmt::format("--nodes={}", nodes));
+}
+
+pid_t start(const Words& command, const Environment& environment, const fs::path& log, const topology::Indexes& cpus) {
+  const Descriptor output(open(log.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+  const Descriptor input(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  const pid_t child = output ? fork() : -1;
+  if (child < 0) throw std::system_error(errno, std::generic_category(), "cannot start a trial with " + log.string());
+  if (child > 0) return child;
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  dup2(input.get(), STDIN_FILENO);
+  dup2(output.get(), STDOUT_FILENO);
+  dup2(output.get(), STDERR_FILENO);
+  topology::bind_cpus(cpus);
+  execute(command, environment);
+  _exit(127);
+}
+
+/// Returns the exit status.
+int stop_when_measured(pid_t child, const fs::path& folder, double seconds) {
+  int status = 0;
+  bool queued = false;
+  for (bool stopping = false; waitpid(child, &status, WNOHANG) == 0; std::this_thread::sleep_for(100ms)) {
+    if (!queued && read_file(folder / "log").value_or("").find("queued and waiting") != std::string::npos) {
+      queued = write_all(STDERR_FILENO, "(in Slurm's queue) ");
+    }
+    const auto lines = stopping ? std::vector<Timing>{} : read_timing(folder);
+    const auto warm = std::ranges::find_if(lines, [](const Timing& line) { return line.step >= fewest_steps / 2; });
+    if (warm == lines.end() || lines.back().step < fewest_steps || lines.back().seconds < warm->seconds + seconds)
+      continue;
+    kill(child, SIGTERM);
+    stopping = true;
+  }
+  return exit_code(status);
+}
+
+std::string last_complaint(const fs::path& log, int status) {
+  auto lines = split(trim(read_file(log).value_or("")), '\n');
+  // Slurm's own lines about the end of the tasks follow that of the cause.
+  const auto is_ours = [](const std::string& line) {
+    const auto name = line.substr(0, line.find(": "));
+    return (name == "trainer" || name == "yoke" || name == "yrun") && line.find("warning") == std::string::npos;
+  };
+  const auto ours = std::find_if(lines.rbegin(), lines.rend(), is_ours);
+  return ours != lines.rend() ? *ours : lines.empty() ? fmt::format("status {}", status) : lines.back();
+}
+
+void measure(Trial& trial) {
+  const auto lines = read_timing(trial.folder);
+  if (lines.size() < 2) throw std::invalid_argument("it made too few steps to be timed");
+  trial.summary = read_summary(trial.folder);
+  const auto& last = lines.back();
+  const auto middle = std::find_if(lines.rbegin() + 1, lines.rend() - 1,
+                                   [&](const Timing& line) { return 2 * line.step <= last.step; });
+  trial.images_per_second = (last.samples - middle->samples) / (last.seconds - middle->seconds);
+}
+
+}  // namespace
+
+Trial run_trial(const TrialPlan& plan, int gpus) {
+  Trial trial{gpus, fresh_folder(plan.folder, gpus)};
+  auto environment = current_environment();
+  Words command{installed_file("bin/yrun")};
+  command.insert(command.end(), plan.srun_options.begin(), plan.srun_options.end());
+  auto cpus = topology::current_cpus();
+  if (counts_cpu_ranks(command, environment)) {
+    command.push_back(fmt::format("--ntasks={}", gpus));
+    // As many for each rank in every trial.
+    cpus.resize(std::min(cpus.size(), gpus * std::max<std::size_t>(1, cpus.size() / plan.most_gpus)));
+  } else {
+    fit_into_job(command, gpus, environment);
+    command.push_back(fmt::format("--gpus={}{}", plan.gpu_type, gpus));
+  }
+  command.insert(command.end(), plan.program.begin(), plan.program.end());
+  command.insert(command.end(), {"--out", fs::absolute(trial.folder)});
+
+  const auto log = trial.folder / "log";
+  const int status = stop_when_measured(start(command, environment, log, cpus), trial.folder, plan.seconds);
+  try {
+    if (status != 0 && status != 75) throw std::invalid_argument(last_complaint(log, status));
+    measure(trial);
+  } catch (const std::invalid_argument& error) {
+    trial.failure = error.what();
+  }
+  return trial;
+}
+
+}  // namespace yoke::tools
