@@ -5,4 +5,4 @@ target_link_libraries(yoke_slurm PUBLIC yoke_topology)
 
 # Apart, so that the plugin does not bring a second PMIx into slurmstepd.
 add_library(yoke_pmix STATIC pmix_client.cpp)
-target_link_libraries(yoke_pmix PUBLIC PkgConfig::pmix Threads::Threads yoke_slurm)
+target_link_libraries(yoke_pmix PUBLIC PkgConfig::pmix Threads::Threads yoke_slurm PRIVATE PkgConfig::hwloc)

@@ -1,6 +1,7 @@
 #include "slurm/pmix_client.hpp"
 
 #include <fmt/core.h>
+#include <hwloc.h>
 #include <pmix.h>
 
 #include <future>
@@ -36,6 +37,25 @@ std::unique_ptr<pmix_value_t, ReleaseValue> get(const pmix_proc_t& proc, const s
   return std::unique_ptr<pmix_value_t, ReleaseValue>(value);
 }
 
+pmix_status_t connect(pmix_proc_t& self) {
+#if PMIX_VERSION_MAJOR >= 5
+  // Unless it is given a topology, it discovers the machine in every client, for nothing and with no time limit.
+  static pmix_topology_t made_up = [] {
+    hwloc_topology_t tree = nullptr;
+    hwloc_topology_init(&tree);
+    hwloc_topology_set_synthetic(tree, "pu:1");
+    hwloc_topology_load(tree);
+    return pmix_topology_t{const_cast<char*>("hwloc"), tree};
+  }();
+  pmix_info_t topology{PMIX_TOPOLOGY2};
+  topology.value.type = PMIX_TOPO;
+  topology.value.data.topo = &made_up;
+  return PMIx_Init(&self, &topology, 1);
+#else
+  return PMIx_Init(&self, nullptr, 0);
+#endif
+}
+
 /// Lives until PMIx calls back, which may be after the caller has given up.
 struct Fence {
   pmix_info_t collect{};
@@ -47,7 +67,7 @@ struct Fence {
 PmixClient::PmixClient() {
   pmix_proc_t self{};
   // With no server this fails, yet leaves a world of one whose fences succeed.
-  const auto status = PMIx_Init(&self, nullptr, 0);
+  const auto status = connect(self);
   if (status != PMIX_SUCCESS) {
     throw std::runtime_error(
         fmt::format("cannot reach the PMIx server ({}). If it was built differently from this PMIx, set "

@@ -32,6 +32,13 @@ struct Asked {
     return any({"ntasks", "ntasks-per-node", "ntasks-per-gpu", "ntasks-per-socket", "gpus-per-socket"}) ||
            gpus_per_task() || text("distribution").starts_with("arbitrary");
   }
+  /// From 23.11 on, a job with GPUs for each task hands its steps the binding that this implies.
+  [[nodiscard]] bool implied_binding() const {
+    const auto binding = text("tres-bind");
+    return !command.find("tres-bind") && binding.find('+') == std::string::npos &&
+           ((gpus_per_task() && binding.starts_with("gres/gpu:per_task:")) ||
+            (any({"ntasks-per-gpu"}) && binding.starts_with("gres/gpu:single:")));
+  }
   [[nodiscard]] bool gpus() const {
     return total(gpus_per_node()) > 0 || gpus_per_task() || any({"gpus", "gpus-per-socket", "ntasks-per-gpu"});
   }
@@ -126,12 +133,20 @@ void ask_for_cpus(const Asked& user, const Site& site, const std::vector<NodeRes
   if (!user.any({"exclusive"})) {
     const long fair = cpu_share(nodes, per_cpu, [](const NodeResources& node) { return total(node.gpus); });
     const long share = site_choice > 0 ? std::min<long>(site_choice, fair) : site.has_default_cpus_per_gpu ? 0 : fair;
-    // Beside a type of GPU for each task, --cpus-per-gpu makes 22.05 allocate more GPUs than were asked for.
-    const auto per_task = gpus_for_each_task(user, request);
-    const bool by_task = !per_task.empty() && !per_task.front().type.empty();
-    if (share > 0) {
-      request.options[by_task ? "cpus-per-task" : "cpus-per-gpu"] =
-          std::to_string(by_task ? share * total(per_task) : share);
+    if (share == 0) return;
+    // --cpus-per-gpu is right for any number of tasks, but not always usable. Beside --gpus-per-task, 22.05 allocates
+    // too many GPUs of a type and 24.11 cannot fill unequal nodes. Beside another resource, 24.11 finds no node.
+    const int per_task = total(gpus_for_each_task(user, request));
+    const int per_node = total(user.gpus_per_node());
+    if (per_task > 0) {
+      request.options["cpus-per-task"] = std::to_string(share * per_task);
+    } else if (split(user.text("gres"), ',').size() <= gpus_in_gres(user.text("gres")).size()) {
+      request.options["cpus-per-gpu"] = std::to_string(share);
+    } else if (!user.task_count() && per_node > 0) {
+      request.options["cpus-per-task"] =
+          std::to_string(request.options.contains("ntasks-per-node") ? share : share * per_node);
+    } else if (const int tasks = std::max(user.number("ntasks-per-node"), user.number("ntasks")); tasks > 0) {
+      request.options["cpus-per-task"] = std::to_string(std::max<long>(1, share * per_node / tasks));
     }
     return;
   }
@@ -154,7 +169,8 @@ Request request(const SrunCommand& command, const Environment& environment, cons
   const Asked user{command, environment};
   settings.keep_cpus = user.any({"cpu-bind"}) && user.text("cpu-bind") != "verbose" && user.text("cpu-bind") != "v";
   settings.keep_memory = user.any({"mem-bind"});
-  settings.keep_gpus = user.any({"gpu-bind", "accel-bind"}) || user.text("tres-bind").find("gpu") != std::string::npos;
+  settings.keep_gpus = user.any({"gpu-bind", "accel-bind"}) ||
+                       (user.text("tres-bind").find("gpu") != std::string::npos && !user.implied_binding());
   settings.terminal &= !user.any({"output", "label"});
   settings.managed = policy.may_set_task_count;
   if (settings.ranks_per_gpu == 1) settings.ranks_per_gpu = std::max(1, user.number("ntasks-per-gpu"));
@@ -181,6 +197,7 @@ Request request(const SrunCommand& command, const Environment& environment, cons
   }
   const bool narrows = user.gpus_per_task() || user.any({"ntasks-per-gpu"}) || options.contains("gpus-per-task");
   if (narrows && !settings.keep_gpus && site.can_unbind_gpus) options["gpu-bind"] = "none";
+  if (options.contains("gpu-bind") && user.implied_binding()) options["tres-bind"] = "gres/gpu:none";
   // Left to itself, 22.05 makes a binding that it cannot read from a count with a type.
   const auto per_task = gpus_for_each_task(user, request);
   if (!per_task.empty() && !settings.keep_gpus && !settings.bind_only) {

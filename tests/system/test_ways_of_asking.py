@@ -114,7 +114,8 @@ def test_a_users_gpu_binding_wins_and_each_gpu_is_used_once(slurm, launcher):
 @pytest.mark.parametrize("launcher", ["srun", "yrun"])
 def test_a_new_job_gets_its_share_of_the_cores(slurm, launcher):
     cluster = slurm(UNEVEN)
-    for options, cpus in (("--gres=gpu:3", 6), ("--gres=gpu:3 -c1", 3), ("--gres=gpu:4 --exclusive", 8)):
+    others = [(f"--gres=gpu:2,scratch:1 {tasks}", 4) for tasks in ("", "-n1", "--ntasks-per-node=2")]
+    for options, cpus in (*others, ("--gres=gpu:3", 6), ("--gres=gpu:3 -c1", 3), ("--gres=gpu:4 --exclusive", 8)):
         assert set(column(cluster.run(f"{launcher} {options} probe").ranks(), "SLURM_CPUS_ON_NODE")) == {str(cpus)}
 
 

@@ -127,6 +127,7 @@ def test_restarts(shell):
     assert shell.run("yrun --yoke-local --yoke-max-restarts=2 sh -c 'echo once; exit 2'", 2).out == "once\n"
 
 
+@pytest.mark.trainer
 def test_two_unchanged_ddp_jobs_share_two_nodes(slurm):
     cluster = slurm("--gpus 4")
     script = f"{sys.executable} {ROOT}/sbatch_examples/ddp.py"

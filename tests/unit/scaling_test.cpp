@@ -52,6 +52,7 @@ TEST_CASE("a table of hours, as spreadsheets save it") {
   }
   for (const auto& [row, why] : {std::pair{"2,", "line 3: hours is ''"},
                                  {"2.5,3", "gpus is '2.5'"},
+                                 {"#N/A,3", "'#n/a'"},
                                  {"2,-1", "'-1'"},
                                  {"2,13,5", "more cells"},
                                  {"2,\"1,234\"", "thousands"},

@@ -152,7 +152,7 @@ std::vector<Measurement> parse_measurements(std::string bytes, const std::string
     const auto refuse = [&](const std::string& why) {
       return std::invalid_argument(fmt::format("{}, line {}: {}", file, row.line, why));
     };
-    if (row.cells[0].starts_with('#')) continue;
+    if (row.cells[0].starts_with("# ")) continue;
     const auto count = row.cell(table->gpus);
     const auto time = row.cell(table->hours);
     const double gpus = decimal(count).value_or(0);
