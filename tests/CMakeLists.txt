@@ -26,8 +26,8 @@ endif()
 find_package(Catch2 REQUIRED)
 include(Catch)
 add_executable(unit_tests
-  unit/discover_test.cpp unit/doctor_test.cpp unit/fuzz_test.cpp unit/gpus_test.cpp unit/plan_test.cpp
-  unit/request_test.cpp unit/scaling_test.cpp unit/settings_test.cpp unit/threads_test.cpp)
+  unit/discover_test.cpp unit/doctor_test.cpp unit/fuzz_test.cpp unit/gpus_test.cpp unit/kernels_test.cpp
+  unit/plan_test.cpp unit/request_test.cpp unit/scaling_test.cpp unit/settings_test.cpp unit/threads_test.cpp)
 if(Catch2_VERSION VERSION_LESS 3)
   target_sources(unit_tests PRIVATE unit/main.cpp)
   target_link_libraries(unit_tests PRIVATE Catch2::Catch2)

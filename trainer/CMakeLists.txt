@@ -11,10 +11,14 @@ add_library(trainer_core STATIC
   settings.cpp
   data/arrays.cpp data/cifar.cpp data/dataset.cpp data/decode.cpp data/idx.cpp data/image_files.cpp data/jpeg.cpp
   data/listing.cpp data/resample.cpp data/thread_pool.cpp
+  engine/cpu_kernels.cpp
   models/graph.cpp models/model.cpp
   run/bad_files.cpp run/console.cpp run/csv.cpp run/metrics.cpp run/run_files.cpp run/run_state.cpp
   run/shares.cpp run/stop_policy.cpp run/summary.cpp run/tensorboard.cpp)
 set_source_files_properties(data/resample.cpp PROPERTIES COMPILE_OPTIONS -O3)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  set_source_files_properties(engine/cpu_kernels.cpp PROPERTIES COMPILE_OPTIONS "-O3;-mavx2;-mfma;-ffp-contract=fast")
+endif()
 # GCC misreads <regex> under the sanitizers.
 set_source_files_properties(run/csv.cpp PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_include_directories(trainer_core PUBLIC ${PROJECT_SOURCE_DIR}/runtime/torch/include)
@@ -35,11 +39,14 @@ if(NOT YOKE_TRAINER)
 endif()
 
 add_library(trainer_engine STATIC
-  engine/batch_norm.cpp engine/evaluation.cpp engine/feeder.cpp engine/learner.cpp engine/network.cpp
-  engine/replayer.cpp engine/weights.cpp
+  engine/batch_norm.cpp engine/evaluation.cpp engine/fast_layers.cpp engine/feeder.cpp engine/learner.cpp
+  engine/network.cpp engine/replayer.cpp engine/weights.cpp
   inference.cpp observer.cpp session.cpp training.cpp)
 target_precompile_headers(trainer_engine PRIVATE <ATen/core/Tensor.h> <ATen/TensorOperators.h> <fmt/format.h>)
-target_link_libraries(trainer_engine PUBLIC trainer_core yoke_torch)
+# at::parallel_for is inline, and runs on the OpenMP runtime that LibTorch has loaded.
+find_package(OpenMP REQUIRED)
+set_source_files_properties(engine/fast_layers.cpp PROPERTIES COMPILE_OPTIONS ${OpenMP_CXX_FLAGS} SKIP_PRECOMPILE_HEADERS ON)
+target_link_libraries(trainer_engine PUBLIC trainer_core yoke_torch PRIVATE ${OpenMP_CXX_LIBRARIES})
 
 add_library(trainer_module MODULE entry.cpp)
 set_target_properties(trainer_module PROPERTIES

@@ -14,8 +14,10 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def compiler_flags(entry: dict[str, str]) -> list[str]:
-    """Without the file names, and GCC's precompiled header."""
-    command = re.sub(r" -o \S+| -c \S+| -Winvalid-pch| -include \S+cmake_pch\S+| -Werror", "", entry["command"])
+    """Without the file names, GCC's precompiled header, and its OpenMP."""
+    command = re.sub(
+        r" -o \S+| -c \S+| -Winvalid-pch| -include \S+cmake_pch\S+| -Werror| -fopenmp", "", entry["command"]
+    )
     return shlex.split(command)
 
 

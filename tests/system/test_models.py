@@ -104,6 +104,22 @@ def test_the_benchmarks_peers_have_the_same_models(shell, monkeypatch, name):
         assert loss.item() == pytest.approx(result["eval"]["loss"], rel=1e-4)
 
 
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.1)])
+def test_sepcnns_own_kernels_give_pytorchs_gradient(shell, monkeypatch, precision, tolerance):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks/peers")
+    tensors.write_idx("data", 9, 2)
+    shell.train(f"--data data --global-batch 9 --lr 1e-30 --steps 1 --precision {precision}")
+    model = importlib.import_module("models").build("sepcnn", 1, 28, 10, tuned=False)
+    model.load_state_dict(load_file("run/model.safetensors"))
+    pixels, labels = (torch.tensor(array) for array in tensors.fashion(9))
+    scale = tensors.card("run")["preprocessing"]
+    images = (pixels.unsqueeze(1) / 255 - scale["mean"][0]) / scale["std"][0]
+    torch.nn.functional.cross_entropy(model(images), labels.long()).backward()
+    # After one step, momentum is the gradient.
+    theirs = {f"optimizer.momentum.{name}": tensor.grad.numpy() for name, tensor in model.named_parameters()}
+    assert tensors.distance(theirs, tensors.load("run/checkpoints/step-000000001/tensors.safetensors")) < tolerance
+
+
 def test_resnet20_has_the_papers_size(shell):
     assert shell.train("--model resnet20 --data synthetic:3x32x32:10:4 --steps 1").summary["parameters"] == 269722
 

@@ -53,7 +53,8 @@ TEST_CASE("a new job asks for a task and a fair share of the cores for each GPU"
   CHECK(added("--gres=scratch:5,gpu:2 x") == "cpus-per-task=3 ntasks-per-node=2");
   CHECK(added("--gpus-per-node=a100:2 --hint=nomultithread x") == "cpus-per-gpu=16 ntasks-per-node=2");
   CHECK(added("--gres=gpu:a100:4 --mem-per-cpu=10G x") == "cpus-per-gpu=12 ntasks-per-node=4");
-  CHECK(added("-G a100:6 x") == "cpus-per-task=32 gpu-bind=none gpus-per-task=a100:1 ntasks=6");
+  CHECK(added("-G a100:3 x") == "cpus-per-task=32 gpu-bind=none gpus-per-task=a100:1 ntasks=3");
+  CHECK(added("-G a100:6 x") == "cpus-per-gpu=32");  // more than there are, for Slurm to refuse
   CHECK(added("--gres=gpu:a100:2 --exclusive x") == "cpus-per-task=64 ntasks-per-node=2");
   CHECK(added("--gres=gpu:a100:4 x", large_site(), {}, {.cpus_per_gpu = 8}) == "cpus-per-gpu=8 ntasks-per-node=4");
   CHECK(added("--gres=gpu:a100:4 x", large_site(), {}, {.cpus_per_gpu = 99}) == "cpus-per-gpu=32 ntasks-per-node=4");

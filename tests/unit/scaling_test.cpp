@@ -69,7 +69,7 @@ TEST_CASE("balanced shares follow the ranks' speeds, and divide any batch whole"
     for (int i = 0; i < 100; ++i) changed |= shares.follow(paces, most);
     return changed;
   };
-  CHECK_FALSE(follows({1, 1.03, 1}, 256));
+  CHECK_FALSE(follows({1, 1.02, 1}, 256));
   CHECK((follows({1, 6, 6}, 256) && shares.largest() == 192 && shares.smallest() == 32));
   CHECK((follows({1, 1, 1e6}, 200) && shares.smallest() == 1));
   for (std::int64_t batch = 0; batch <= 256; ++batch) {

@@ -11,7 +11,6 @@
 #include <ATen/ops/full.h>
 #include <ATen/ops/hardtanh.h>
 #include <ATen/ops/linear.h>
-#include <ATen/ops/max_pool2d.h>
 #include <ATen/ops/selu.h>
 #include <ATen/ops/zeros.h>
 
@@ -20,6 +19,7 @@
 #include <cmath>
 
 #include "trainer/engine/batch_norm.hpp"
+#include "trainer/engine/fast_layers.hpp"
 
 namespace yoke::trainer {
 namespace {
@@ -118,9 +118,9 @@ at::Tensor Network::apply(std::size_t index, const std::vector<at::Tensor>& valu
     case Kind::relu6:
       return at::hardtanh(x, 0, 6);
     case Kind::selu:
-      return in_place_[index] ? at::selu_(x) : at::selu(x);
+      return in_place_[index] ? selu_in_place(x) : at::selu(x);
     case Kind::max_pool:
-      return at::max_pool2d(x, pool.kernel, pool.stride, pool.padding, 1, pool.round_up);
+      return max_pool(x, pool);
     case Kind::average_pool:
       // LibTorch 2.11's CUDA gradient for channels last forgets the padding.
       if (x.is_cuda() && pool.padding > 0) x = x.contiguous();

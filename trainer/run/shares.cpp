@@ -7,7 +7,7 @@
 namespace yoke::trainer {
 namespace {
 
-constexpr double least_gain = 1.05;
+constexpr double least_gain = 1.03;
 constexpr std::size_t most_patience = 48;
 
 /// Deals out the samples one by one, each to the rank that would be done with it first.
