@@ -43,7 +43,8 @@ def prepare_process(on_gpu: bool) -> None:
 
 
 def replayed(step: Callable[[Tensor], None]) -> Callable[[Tensor], None]:
-    graph, seen = torch.cuda.CUDAGraph(), []
+    graph = torch.cuda.CUDAGraph()
+    seen: list[Tensor] = []
 
     def replay(indexes: Tensor) -> None:
         if len(seen) < 3:

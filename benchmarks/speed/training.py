@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -78,7 +78,7 @@ def balance(bench: Bench) -> Iterator[Comparison]:
         # One after the other, as the fast one would be done first anyway.
         return [sum(speed(replace(work, ranks=1, cores=[core], steps=25, warm_up=3), "yoke")[0] for core in work.cores)]
 
-    sides = {
+    sides: dict[str, Callable[[], list[float]]] = {
         "`--balance`": partial(speed, replace(work, flags=["--balance"]), "yoke"),
         "the sum of two runs": separately,
         "equal shares": partial(speed, replace(work, steps=25, warm_up=3), "yoke"),

@@ -18,7 +18,8 @@ for (const svg of document.querySelectorAll("svg")) {
   const frame = svg.getBoundingClientRect(), labels = boxes(svg.querySelectorAll("text"));
   collisions += labels.filter(a => labels.some(b => a !== b && meet(a, b))).length;
   outside += boxes(svg.querySelectorAll("text, rect, polyline, circle")).filter(box =>
-    box.left < frame.left - 1 || box.right > frame.right + 1 || box.top < frame.top - 1 || box.bottom > frame.bottom + 1).length;
+    box.left < frame.left - 1 || box.right > frame.right + 1 ||
+    box.top < frame.top - 1 || box.bottom > frame.bottom + 1).length;
 }
 const page = document.documentElement;
 page.textContent = "@@" + encodeURIComponent(JSON.stringify({collisions, outside, text: document.body.innerText,

@@ -1,4 +1,4 @@
-"""What an administrator relies on: no mistake drains a node or touches another step, and nothing of a user's is root's."""
+"""What an administrator relies on: no mistake drains a node or touches another step, and root reads no user's input."""
 
 import os
 import pwd

@@ -18,7 +18,7 @@ using enum Status;
 const Finding no_slurm{not_checked, "scontrol does not answer"};
 
 fs::path beside_slurm_conf(const Patient& patient, const std::string& name) {
-  const fs::path file = fs::path(slurm::config_value(patient.slurm_config, "SLURM_CONF")).parent_path() / name;
+  fs::path file = fs::path(slurm::config_value(patient.slurm_config, "SLURM_CONF")).parent_path() / name;
   for (const auto& path : {fs::path(value_of(patient.environment, "SLURM_CONF")).parent_path() / name,
                            "/run/slurm/conf" / fs::path(name)}) {
     if (path.has_parent_path() && access(path.c_str(), F_OK) == 0) return path;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 
 #include "tools/report/chart.hpp"
 
@@ -111,8 +112,9 @@ std::string colour(std::size_t index) {
 }
 
 std::string line_chart(Chart chart) {
-  Point least{0, INFINITY};
-  Point most{0, -INFINITY};
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  Point least{0, infinity};
+  Point most{0, -infinity};
   for (auto& series : chart.series) {
     for (const auto& point : series.points = thinned(series.points)) {
       least.y = std::min(least.y, point.y);
