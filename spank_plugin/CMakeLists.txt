@@ -6,4 +6,4 @@ target_link_libraries(spank_yoke PRIVATE yoke_slurm)
 # Every step on the cluster loads it twice, and would spend milliseconds on loading the C++ runtime too. It binds lazily
 # so that yoke doctor can open it without Slurm.
 target_link_options(spank_yoke PRIVATE LINKER:--version-script=${exports} LINKER:--gc-sections LINKER:--as-needed LINKER:-z,lazy
-  $<$<NOT:$<BOOL:${YOKE_SANITIZE}>>:-static-libstdc++ -static-libgcc>)
+  -static-libstdc++ -static-libgcc)

@@ -59,8 +59,8 @@ def test_the_module_file(shell, prefix):
 def test_the_debs_of_a_whole_build(shell):
     shell.run(f"cpack --config {BUILD}/CPackConfig.cmake -B debs")
     assert sorted(path.name.split("_")[0] for path in Path("debs").glob("*.deb")) == ["libyoke", "yoke", "yoke-trainer"]
-    listing = shell.run("dpkg-deb -c debs/yoke_*.deb; dpkg-deb -I debs/yoke_*.deb").out
-    assert "./usr/share/yoke/yoke.conf" in listing and "./etc" not in listing and "postinst" not in listing
+    listing = shell.run("dpkg-deb -c debs/yoke_*.deb; dpkg-deb --ctrl-tarfile debs/yoke_*.deb | tar xO").out
+    assert "./usr/share/yoke/yoke.conf" in listing and "./etc" not in listing and "plugstack" not in listing
     shell.run("for deb in debs/*.deb; do dpkg-deb -x $deb root; done")
     assert Path("root/usr/share/yoke/yoke.conf").read_text() == "optional /usr/lib/spank_yoke.so\n"
     shell.run(f"{HIDE_BUILD} root/usr/bin/trainer {TINY} --epochs 1 --out run")
