@@ -5,7 +5,9 @@
 #
 # With `torch`, the folder of a LibTorch that all nodes have, it also makes yoke-trainer.
 
-%global slurm_release %(scontrol --version 2>/dev/null | sed -E 's/[^0-9]*([0-9]+[.][0-9]+).*/\\1/')
+# Before slurm-devel is installed, as when only the source rpm is made, this is 0.00.
+%global slurm_number %(sed -n 's/^#define SLURM_VERSION_NUMBER *//p' %{_includedir}/slurm/slurm_version.h 2>/dev/null)
+%global slurm_release %(number=%{slurm_number}; printf '%%d.%%02d' $((number >> 16)) $((number >> 8 & 255)))
 %global debug_package %{nil}
 # These are found in PyTorch's folder, by a path that is built in.
 %global __requires_exclude ^lib(torch|c10|cudart|nccl).*$

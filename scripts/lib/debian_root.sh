@@ -39,6 +39,6 @@ inside() {
     mount --bind -o ro "$2" "$1/src"
     mount --bind "$3" "$1/packages"
     exec chroot "$1" env -i --chdir=/src HOME=/root PATH=/usr/sbin:/usr/bin LANG=C.UTF-8 DEBIAN_FRONTEND=noninteractive \
-      YOKE_BUILD=/build PYTHONDONTWRITEBYTECODE=1 http_proxy="${http_proxy:-}" "${@:4}"
+      YOKE_BUILD=/build SLURM_CONF=/dev/null PYTHONDONTWRITEBYTECODE=1 http_proxy="${http_proxy:-}" "${@:4}"
   ' bash "$system" "$root" "$debian/packages" "${@:2}"
 }
