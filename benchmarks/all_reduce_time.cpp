@@ -24,7 +24,7 @@ double seconds_for(yoke::World& world, std::size_t count) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return yoke::run(argc, argv, {yoke::Device::cpu}, [&](yoke::World& world) {
+  return yoke::run({yoke::Device::cpu}, [&](yoke::World& world) {
     std::vector<double> medians;
     for (int i = 1; i < argc; ++i) medians.push_back(seconds_for(world, std::max(std::stoul(argv[i]), 1UL)));
     if (world.rank() == 0) fmt::print("{}\n", medians);

@@ -39,5 +39,5 @@ int time_loader(World& world, const std::string& folder) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return argc != 2 ? 2 : run(argc, argv, {Device::cpu}, [&](World& world) { return time_loader(world, argv[1]); });
+  return argc != 2 ? 2 : run({Device::cpu}, [&](World& world) { return time_loader(world, argv[1]); });
 }

@@ -78,4 +78,4 @@ int compare(World& world) {
 
 }  // namespace
 
-int main(int argc, char** argv) { return run(argc, argv, {}, compare); }
+int main() { return run({}, compare); }

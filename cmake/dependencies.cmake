@@ -9,4 +9,26 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(Boost CONFIG REQUIRED COMPONENTS program_options)
 find_package(ZLIB REQUIRED)
-find_path(SLURM_INCLUDE_DIR slurm/spank.h REQUIRED)
+find_path(SLURM_INCLUDE_DIR slurm/spank.h)
+
+# A conda environment's libraries need its C++ runtime, which may be newer than the compiler's. Sets `result` to the
+# first such one under the prefixes, or to nothing.
+function(find_newer_cxx_runtime result)
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.so.6
+    OUTPUT_VARIABLE own OUTPUT_STRIP_TRAILING_WHITESPACE)
+  file(REAL_PATH ${own} own)
+  string(REGEX MATCH "[0-9.]+$" own ${own})
+  set(${result} "" PARENT_SCOPE)
+  foreach(prefix ${ARGN})
+    if(EXISTS ${prefix}/lib/libstdc++.so.6)
+      file(REAL_PATH ${prefix}/lib/libstdc++.so.6 theirs)
+      string(REGEX MATCH "[0-9.]+$" theirs ${theirs})
+      if(theirs STRGREATER own)
+        set(${result} ${prefix}/lib/libstdc++.so.6 PARENT_SCOPE)
+        return()
+      endif()
+    endif()
+  endforeach()
+endfunction()
+
+find_newer_cxx_runtime(cxx_runtime ${CMAKE_PREFIX_PATH})

@@ -40,9 +40,22 @@ endif()
 if(NOT EXISTS ${YOKE_TORCH}/lib/libtorch_cpu.so)
   message(FATAL_ERROR "YOKE_TORCH='${YOKE_TORCH}' is not LibTorch's folder. Run scripts/setup, or set -DYOKE_TRAINER=OFF")
 endif()
+# Later releases have moved the numbers to another header.
+set(torch_version_pattern "^#define TORCH_VERSION_(MAJOR|MINOR) [0-9]+")
+find_file(torch_version_file NAMES torch/headeronly/version.h torch/csrc/api/include/torch/version.h
+  PATHS ${YOKE_TORCH}/include NO_DEFAULT_PATH NO_CACHE REQUIRED)
+file(STRINGS ${torch_version_file} torch_version_lines REGEX ${torch_version_pattern})
+string(REGEX MATCHALL "[0-9]+" torch_release "${torch_version_lines}")
+list(JOIN torch_release . torch_release)
+if(torch_release VERSION_LESS 2.11)
+  message(NOTICE "yoke is tested with PyTorch 2.11 and later, and ${YOKE_TORCH} holds ${torch_release}")
+endif()
+
+find_newer_cxx_runtime(torch_cxx_runtime ${YOKE_TORCH})
+set(torch_libraries ${YOKE_TORCH}/lib/libtorch_cpu.so ${YOKE_TORCH}/lib/libc10.so ${torch_cxx_runtime})
 add_library(torch INTERFACE IMPORTED)
 target_include_directories(torch INTERFACE ${YOKE_TORCH}/include ${YOKE_TORCH}/include/torch/csrc/api/include)
-target_link_libraries(torch INTERFACE ${YOKE_TORCH}/lib/libtorch_cpu.so ${YOKE_TORCH}/lib/libc10.so)
+target_link_libraries(torch INTERFACE ${torch_libraries})
 # LibTorch brings the headers of its own fmt, and no library for them.
 target_compile_definitions(torch INTERFACE FMT_HEADER_ONLY)
 

@@ -60,10 +60,7 @@ std::vector<pid_t> descendants() {
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
     const auto pid = to_count(entry.path().filename().string());
-    if (!pid) continue;
-    const auto stat = read_file(entry.path() / "stat").value_or("");
-    const auto fields = words(stat.substr(stat.rfind(')') + 1, 32));
-    if (fields.size() > 1 && fields[0] != "Z") children.emplace(to_count(fields[1]).value_or(0), *pid);
+    if (const auto parent = pid ? parent_of(*pid) : std::nullopt) children.emplace(*parent, *pid);
   }
   std::vector<pid_t> found{getpid()};
   for (std::size_t i = 0; i < found.size(); ++i) {

@@ -29,8 +29,6 @@ rest of torchrun's variables set. It takes all of srun's options; see srun --hel
   --yoke-verbose           print each rank's placement
 )";
 
-void say(const std::string& line) { write_all(STDERR_FILENO, "yrun: " + line + '\n'); }
-
 bool slurm_is_here(const std::optional<std::string>& srun, const Invocation& invocation,
                    const Environment& environment) {
   if (!srun) return false;
@@ -74,8 +72,9 @@ int attend(const Launch& launch, const std::string& stage, const Environment& en
         kill(child, number);
       }
     });
-    // Bad input stays bad, and 75 is a stop that somebody asked for.
-    if (status == 0 || status == 2 || status == 75 || interrupted || restart == max_restarts) return status;
+    // Bad input stays bad.
+    const bool final = status == 0 || status == 2 || status == stopped_with_checkpoint;
+    if (final || interrupted || restart == max_restarts) return status;
     say(fmt::format("the step failed with {}; restart {} of {}", status, restart + 1, max_restarts));
   }
 }
@@ -105,7 +104,6 @@ int run(const Words& arguments) {
     become(question, environment);
   }
 
-  const bool in_step = environment.contains("SLURM_STEP_ID");
   if (slurm::whereabouts(environment) == slurm::Where::task && slurm::read_task(environment).size > 1 &&
       !invocation.settings.local) {
     if (slurm::read_task(environment).id != 0) return 0;
@@ -118,9 +116,8 @@ int run(const Words& arguments) {
     launch = launch_locally(invocation);
   } else {
     stale = slurm::stale_variables(environment);
+    const auto site = slurm::ask_site(*srun, command, environment, stale);
     environment = slurm::without(environment, stale);
-    auto site = slurm::ask_site(*srun, command, environment);
-    site.in_step = in_step;
     launch = launch_with_slurm(invocation, environment, site);
   }
   for (const auto& note : launch.notes) say(note);
@@ -148,7 +145,7 @@ int main(int argc, char** argv) {
   try {
     return yoke::launcher::run({argv + 1, argv + argc});
   } catch (const std::exception& error) {
-    yoke::launcher::say(error.what());
+    yoke::say(error.what());
     return yoke::status_for(error);
   }
 }

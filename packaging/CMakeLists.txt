@@ -5,7 +5,6 @@
 # The programs find each other from where they are, so bin/, lib/ and libexec/ stay side by side.
 
 install(TARGETS yrun yoke_tool DESTINATION bin COMPONENT tools)
-install(TARGETS spank_yoke DESTINATION lib COMPONENT tools)
 install(TARGETS yoke-stage DESTINATION libexec/yoke COMPONENT tools)
 install(TARGETS yoke DESTINATION lib COMPONENT runtime)
 install(TARGETS yoke-network-test DESTINATION libexec/yoke COMPONENT runtime)
@@ -23,6 +22,16 @@ if(TARGET yoke_torch_cuda)
   install(TARGETS yoke_torch_cuda DESTINATION lib/yoke COMPONENT trainer)
 endif()
 
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(yoke-config-version.cmake COMPATIBILITY AnyNewerVersion)
+configure_file(cmake/yoke-config.cmake.in yoke-config.cmake @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/yoke-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/yoke-config-version.cmake
+  DESTINATION lib/cmake/yoke COMPONENT runtime)
+if(YOKE_TRAINER)
+  configure_file(cmake/yoke-torch.cmake.in yoke-torch.cmake @ONLY)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/yoke-torch.cmake DESTINATION lib/cmake/yoke COMPONENT trainer)
+endif()
+
 # The prefix is known only when installing.
 foreach(file yoke.conf modulefile)
   install(CODE "
@@ -31,7 +40,6 @@ foreach(file yoke.conf modulefile)
     configure_file(\"${CMAKE_CURRENT_SOURCE_DIR}/${file}.in\" \"${CMAKE_CURRENT_BINARY_DIR}/${file}\" @ONLY)"
     COMPONENT tools)
 endforeach()
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/yoke.conf DESTINATION share/yoke COMPONENT tools)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/modulefile
   DESTINATION share/modulefiles/yoke RENAME ${PROJECT_VERSION} COMPONENT tools)
 
@@ -53,6 +61,10 @@ if(YOKE_TRAINER)
   describe_program(trainer trainer trainer)
 endif()
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION share/yoke COMPONENT tools)
-install(FILES man/spank_yoke.8 DESTINATION share/man/man8 COMPONENT tools)
 
-include(debian.cmake)
+if(TARGET spank_yoke)
+  install(TARGETS spank_yoke DESTINATION lib COMPONENT tools)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/yoke.conf DESTINATION share/yoke COMPONENT tools)
+  install(FILES man/spank_yoke.8 DESTINATION share/man/man8 COMPONENT tools)
+  include(debian.cmake)
+endif()

@@ -1,13 +1,14 @@
 add_library(yoke SHARED
   bootstrap/introduction.cpp bootstrap/joined_world.cpp bootstrap/run.cpp bootstrap/world.cpp
   comm/collectives.cpp comm/reduce.cpp comm/ucx_communicator.cpp comm/ucx_transport.cpp
-  health/job.cpp health/monitor.cpp health/stop_signals.cpp
+  folder/checkpoints.cpp folder/lock.cpp folder/metrics.cpp folder/run_folder.cpp
+  health/memory.cpp health/monitor.cpp health/pacer.cpp health/stop_signals.cpp
   scaling/scaling.cpp
-  telemetry/telemetry.cpp telemetry/trace.cpp telemetry/verdict.cpp)
+  telemetry/summary.cpp telemetry/telemetry.cpp telemetry/trace.cpp telemetry/verdict.cpp)
 set_target_properties(yoke PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
 set_source_files_properties(comm/reduce.cpp PROPERTIES COMPILE_OPTIONS -O3)
 target_include_directories(yoke PUBLIC include)
-target_link_libraries(yoke PRIVATE yoke_slurm yoke_pmix PkgConfig::ucx nlohmann_json::nlohmann_json)
+target_link_libraries(yoke PRIVATE yoke_slurm yoke_pmix PkgConfig::ucx ZLIB::ZLIB nlohmann_json::nlohmann_json)
 target_link_options(yoke PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 
 if(TARGET nccl)

@@ -78,12 +78,16 @@ Gpu by_index(int index, int node_wide, const Inventory& inventory) {
   return {fmt::format("{:04}", node_wide), name, "", ""};
 }
 
+/// CUDA's own ways of ending CUDA_VISIBLE_DEVICES.
+bool ends_list(const std::string& entry) {
+  return entry.empty() || entry.starts_with('-') || entry == "NoDevFiles" || entry == "none" || entry == "void";
+}
+
 std::vector<Gpu> resolve(const Words& entries, const Words& slurm_indexes, const Inventory& inventory) {
   std::vector<Gpu> gpus;
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const auto entry = trim(entries[i]);
-    // CUDA's own ways of ending the list.
-    if (entry.empty() || entry.starts_with('-') || entry == "NoDevFiles" || entry == "none" || entry == "void") break;
+    if (ends_list(entry)) break;
     Gpu gpu;
     if (const auto index = to_count(entry)) {
       const auto node_wide = slurm_indexes.size() == entries.size() ? to_count(slurm_indexes[i]) : index;
@@ -143,6 +147,12 @@ Grant read_grant(const Environment& environment, const Inventory& inventory) {
   grant.narrowed = slurms_list && std::cmp_less(grant.gpus.size(), grant.in_step);
   grant.isolated = grant.narrowed && inventory.from_driver && std::cmp_less(usable(inventory).size(), grant.in_step);
   return grant;
+}
+
+bool sees_a_gpu(const Environment& environment) {
+  const auto listed = environment.find("CUDA_VISIBLE_DEVICES");
+  if (listed != environment.end()) return !ends_list(trim(listed->second.substr(0, listed->second.find(','))));
+  return std::ranges::any_of(topology::driver_gpus(false), &DriverGpu::accessible);
 }
 
 std::vector<Gpu> step_gpus(int count, const topology::Indexes& indexes, const Inventory& inventory) {

@@ -23,6 +23,7 @@ struct Gpu {
   std::string uuid;  ///< empty if unknown
 
   [[nodiscard]] bool is_slice() const { return name.starts_with("MIG-"); }
+  [[nodiscard]] const std::string& label() const { return pci.empty() ? name : pci; }
 };
 
 /// All the GPUs of a node in PCI order: the driver's, or the topology's where there is no driver.
@@ -45,6 +46,9 @@ struct Grant {
 /// Throws std::invalid_argument if CUDA_VISIBLE_DEVICES names a GPU that is not there.
 /// In a job whose GPU variables Slurm has unset, the grant is empty and narrowed.
 Grant read_grant(const Environment& environment, const Inventory& inventory);
+
+/// Whether a process with no step would have any GPU. It does not ask hwloc.
+bool sees_a_gpu(const Environment& environment);
 
 /// All `count` GPUs of the step on this node, given the node-wide `indexes` of a superset of them (which may be empty).
 /// Empty if that cannot be told.

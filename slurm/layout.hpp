@@ -30,6 +30,9 @@ struct NodeLayout {
   std::vector<int> tasks;   ///< in a fan-out, the first starts the ranks
   bool own_gpus = false;    ///< each rank keeps the GPUs that its task sees, instead of seeing all of `gpus`
   bool isolated = false;
+
+  /// Null for a rank with none.
+  [[nodiscard]] const Gpu* gpu_in(int slot) const { return slots[slot] < 0 ? nullptr : &gpus[slots[slot]]; }
 };
 
 struct Layout {

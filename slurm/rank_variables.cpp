@@ -16,9 +16,9 @@ using std::to_string;
 
 void add_gpu(const RankDescription& rank, bool alone, const Environment& environment, Environment& variables) {
   const auto& node = rank.layout.nodes[rank.node];
-  const int index = node.slots[node.seats[rank.local_rank].slot];
-  if (index < 0) return;
-  const Gpu& gpu = node.gpus[index];
+  const auto* seated = node.gpu_in(node.seats[rank.local_rank].slot);
+  if (seated == nullptr) return;
+  const Gpu& gpu = *seated;
   auto visible = node.own_gpus ? rank.own_gpus : node.gpus;
   const auto is_mine = [&](const Gpu& other) { return other.id == gpu.id; };
   // A process can use only one MIG slice.
@@ -61,11 +61,9 @@ std::string roster(const Layout& layout, const Environment& environment) {
   Words places(layout.size);
   for (const auto& node : layout.nodes) {
     for (const auto& [rank, slot] : node.seats) {
-      const auto* gpu = node.slots[slot] < 0 ? nullptr : &node.gpus[node.slots[slot]];
-      places[rank] = join({node.name.empty() ? node_name(environment) : node.name, gpu == nullptr     ? ""
-                                                                                   : gpu->pci.empty() ? gpu->name
-                                                                                                      : gpu->pci},
-                          " ");
+      const auto* gpu = node.gpu_in(slot);
+      places[rank] =
+          (node.name.empty() ? node_name(environment) : node.name) + ' ' + (gpu != nullptr ? gpu->label() : "");
     }
   }
   return join(places, ",");

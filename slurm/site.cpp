@@ -113,8 +113,10 @@ std::string ask_node_address(const std::string& node, const Environment& environ
   return field(scontrol({"-o", "show", "node", node}, environment), "NodeAddr");
 }
 
-Site ask_site(const std::string& srun, const SrunCommand& command, const Environment& environment) {
+Site ask_site(const std::string& srun, const SrunCommand& command, Environment environment, const Words& stale) {
   Site site;
+  site.in_step = environment.contains("SLURM_STEP_ID");
+  for (const auto& name : stale) environment.erase(name);
   if (!asked(command, environment, "mpi")) site.mpi_types = ask_mpi_types(srun, environment);
   if (asked(command, environment, "clusters")) return site;
 

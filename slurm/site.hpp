@@ -35,8 +35,9 @@ struct Site {
   long default_megabytes_per_cpu = 0;
 };
 
-/// Asks about the job or partition that the command would run in. `srun` is that program's path.
-Site ask_site(const std::string& srun, const SrunCommand& command, const Environment& environment);
+/// Asks about the job or partition that the command would run in without the `stale` variables. `srun` is that
+/// program's path.
+Site ask_site(const std::string& srun, const SrunCommand& command, Environment environment, const Words& stale);
 
 /// What `scontrol show config` prints, and a value in it.
 std::string ask_config(const Environment& environment);

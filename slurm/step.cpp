@@ -16,13 +16,9 @@
 namespace yoke::slurm {
 namespace {
 
-Words command_line_of(const std::string& pid) { return split(read_file("/proc/" + pid + "/cmdline").value_or(""), 0); }
-
 /// The step in the title of the slurmstepd that started this task, such as "16.batch". Empty if it cannot be seen.
-std::string step_of_parent(const std::string& task_pid) {
-  const auto stat = read_file("/proc/" + task_pid + "/stat").value_or("");
-  const auto after_name = words(stat.substr(stat.rfind(')') + 1));
-  const auto title = after_name.size() > 1 ? join(command_line_of(after_name[1]), " ") : "";
+std::string step_of_parent(pid_t task_pid) {
+  const auto title = join(command_line_of(parent_of(task_pid).value_or(0)), " ");
   constexpr std::string_view prefix = "slurmstepd: [";
   return title.starts_with(prefix)
              ? title.substr(prefix.size(), title.find_first_of(" ]", prefix.size()) - prefix.size())
@@ -30,9 +26,9 @@ std::string step_of_parent(const std::string& task_pid) {
 }
 
 /// A program that was started with no arguments but options, as in `srun --pty bash -l`, and is not this one.
-bool is_prompt(const std::string& task_pid) {
+bool is_prompt(pid_t task_pid) {
   const auto line = command_line_of(task_pid);
-  return task_pid != std::to_string(getpid()) && !line.empty() &&
+  return task_pid != getpid() && !line.empty() &&
          std::all_of(line.begin() + 1, line.end(), [](const auto& word) { return word.empty() || word[0] == '-'; });
 }
 
@@ -54,7 +50,7 @@ T read_at(std::ifstream& file, std::uint64_t offset) {
 Where whereabouts(const Environment& environment) {
   if (!environment.contains("SLURM_JOB_ID")) return Where::outside;
   if (!environment.contains("SLURMD_NODENAME")) return Where::salloc;
-  const auto task_pid = value_of(environment, "SLURM_TASK_PID");
+  const pid_t task_pid = to_count(value_of(environment, "SLURM_TASK_PID")).value_or(0);
   const auto step = step_of_parent(task_pid);
   if (step.ends_with(".batch") || !environment.contains("SLURM_STEP_ID")) return Where::batch;
   // The interactive step that salloc may start has an id past the numbers.
@@ -103,6 +99,10 @@ std::string host_name() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   return name.data();
+}
+
+std::string kernel_name() {
+  return host_name() + ' ' + trim(read_file("/proc/sys/kernel/random/boot_id").value_or(""));
 }
 
 bool built_on_yoke(const std::string& path) {

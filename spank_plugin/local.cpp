@@ -41,9 +41,9 @@ void carry_out(const slurm::Request& request, const Words& stale) {
 
 void prepare_step(const Config& config) {
   unsetenv(slurm::settings_variable);  // an outer step's
-  auto arguments = split(read_file("/proc/self/cmdline").value_or(""), '\0');
-  if (arguments.size() < 3) return;
-  arguments = {arguments.begin() + 1, arguments.end() - 1};
+  auto arguments = command_line_of(getpid());
+  if (arguments.size() < 2) return;
+  arguments.erase(arguments.begin());
   const char* inherited = std::getenv(inherited_variable);
   const auto may_concern = [&](const std::string& word) { return word.starts_with("--y") || is_listed(config, word); };
   if (inherited == nullptr && !config.bind_by_default &&
@@ -51,7 +51,7 @@ void prepare_step(const Config& config) {
     return;
   }
 
-  auto environment = current_environment();
+  const auto environment = current_environment();
   const std::string srun = std::filesystem::read_symlink("/proc/self/exe");
   slurm::SrunCommand command;
   try {
@@ -69,25 +69,18 @@ void prepare_step(const Config& config) {
   }
 
   slurm::StageSettings settings;
-  settings.plan = true;
   settings.optional = !full;
   settings.bind_only = !full && inherited == nullptr;
   settings.verbose = choice == "verbose";
   settings.terminal = isatty(STDOUT_FILENO) != 0;
-  slurm::Site site;
-  Words stale;
-  if (full) {
-    const bool in_step = environment.contains("SLURM_STEP_ID");
-    stale = slurm::stale_variables(environment);
-    environment = slurm::without(environment, stale);
-    site = slurm::ask_site(srun, command, environment);
-    site.in_step = in_step;
-  }
+  // An enclosing step's binding is not the user's.
+  const auto stale = slurm::stale_variables(environment);
+  auto site = full ? slurm::ask_site(srun, command, environment, stale) : slurm::Site{};
   site.can_unbind_gpus = !settings.bind_only;  // place_task restores what Slurm unsets
   const bool can_fan_out = slurm::built_on_yoke(find_program(command.program.front(), environment).value_or(""));
-  // An enclosing step's binding is not the user's.
-  const auto asked = slurm::without(environment, slurm::stale_variables(environment));
-  carry_out(slurm::request(command, asked, site, {can_fan_out, full, config.cpus_per_gpu}, settings), stale);
+  const auto asked = slurm::without(environment, stale);
+  carry_out(slurm::request(command, asked, site, {can_fan_out, full, config.cpus_per_gpu}, settings),
+            full ? stale : Words{});
 }
 
 }  // namespace yoke::spank

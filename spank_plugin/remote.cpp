@@ -1,6 +1,5 @@
 // slurmstepd's side. As root it only copies a few strings, and sees whether the site's topology file exists.
-// Everything that reads the user's input or the hardware runs
-// in yoke-stage, as the user and with a time limit.
+// Everything that reads the user's input or the hardware runs in yoke-stage, as the user and with a time limit.
 
 #include <fmt/core.h>
 
@@ -59,7 +58,8 @@ void place_task(spank_t spank, const Config& config) {
   auto environment = environment_of(spank);
   const auto program = program_of(spank);
   if (!environment.contains(slurm::settings_variable) || program.empty()) return;
-  const auto settings = slurm::parse_settings(words(environment.at(slurm::settings_variable)));
+  auto settings = slurm::parse_settings(words(environment.at(slurm::settings_variable)));
+  settings.plan = true;
 
   Environment added;
   if (!environment.contains("SLURM_STEP_GPUS") && !settings.bind_only) added = step_gpu_variables;
@@ -77,9 +77,7 @@ void place_task(spank_t spank, const Config& config) {
   spank_unsetenv(spank, slurm::settings_variable);
 
   environment[slurm::step_gpus_variable] = value_of(step_gpu_variables, "SLURM_STEP_GPUS");
-  auto planning = settings;
-  planning.plan = true;
-  auto command = slurm::to_words(planning);
+  auto command = slurm::to_words(settings);
   command.insert(command.begin(), installed_file(slurm::stage_program));
   command.insert(command.end(), {"--", program.front()});
   const auto answer = capture(command, environment, planning_limit);

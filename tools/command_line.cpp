@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cstring>
-#include <fstream>
 #include <iostream>
 
 #include "topology/text.hpp"
@@ -41,17 +39,6 @@ void print_table(const std::vector<Words>& rows) {
     }
     std::cout << trim(line) << '\n';
   }
-}
-
-void replace_file(const std::filesystem::path& path, std::string_view text) {
-  const auto draft = fmt::format("{}.{}", path.string(), getpid());
-  std::ofstream file(draft, std::ios::binary);
-  file << text;
-  file.close();
-  if (file && std::rename(draft.c_str(), path.c_str()) == 0) return;
-  const std::string why = std::strerror(errno);
-  unlink(draft.c_str());
-  throw std::runtime_error(fmt::format("cannot write {}: {}", path.string(), why));
 }
 
 }  // namespace yoke::tools

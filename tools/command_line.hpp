@@ -4,7 +4,6 @@
 
 #include <boost/program_options.hpp>
 
-#include <filesystem>
 #include <optional>
 
 #include "topology/process.hpp"
@@ -20,8 +19,5 @@ std::optional<po::variables_map> parse_options(const std::string& command, po::o
 
 /// In columns, with a dash for an empty cell.
 void print_table(const std::vector<Words>& rows);
-
-/// So that a reader never sees half of it. Throws std::runtime_error.
-void replace_file(const std::filesystem::path& path, std::string_view text);
 
 }  // namespace yoke::tools

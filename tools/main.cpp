@@ -36,7 +36,7 @@ int main(int argc, char** argv) {
   try {
     return run({argv + 1, argv + argc});
   } catch (const std::exception& error) {
-    std::cerr << "yoke: " << error.what() << '\n';
+    yoke::say(error.what());
     return yoke::status_for(error);
   }
 }

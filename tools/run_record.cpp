@@ -47,6 +47,7 @@ RunSummary summary_of(const json& file) {
                  field<std::int64_t>(file, "batch_limit")};
   run.planned_samples = file.at("epochs").get<double>() * field<double>(file, "epoch_size").value_or(0);
   run.images_per_second = file.at("images_per_second");
+  run.of_images = file.contains("classes");
   run.accuracy = accuracy_in(file);
   run.stragglers = file.at("stragglers").get<std::vector<int>>();
   run.verdict = field<Verdict>(file, "verdict").value_or(Verdict{});

@@ -31,6 +31,7 @@ struct RunSummary {
   std::vector<RankSummary> ranks;
   std::vector<int> stragglers;
   Verdict verdict;
+  bool of_images = false;  ///< as the trainer's are
 };
 
 /// Throws std::invalid_argument if there is none, or it is not one.

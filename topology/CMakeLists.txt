@@ -1,4 +1,4 @@
-add_library(yoke_topology STATIC bind.cpp driver.cpp indexes.cpp plan.cpp process.cpp text.cpp)
+add_library(yoke_topology STATIC bind.cpp driver.cpp durable.cpp indexes.cpp plan.cpp process.cpp text.cpp)
 target_link_libraries(yoke_topology PUBLIC fmt::fmt ${CMAKE_DL_LIBS})
 
 # Apart, so that the plugin does not bring hwloc into slurmstepd.

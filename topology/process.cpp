@@ -90,6 +90,10 @@ bool write_all(int fd, std::string_view bytes) {
   return true;
 }
 
+void say(const std::string& line) {
+  write_all(STDERR_FILENO, std::string(program_invocation_short_name) + ": " + line + '\n');
+}
+
 std::optional<std::string> find_program(const std::string& name, const Environment& environment) {
   Words candidates{name};
   if (name.find('/') == std::string::npos) {
@@ -116,6 +120,18 @@ int exit_code(int wait_status) {
 
 int status_for(const std::exception& error) {
   return dynamic_cast<const std::invalid_argument*>(&error) != nullptr ? 2 : 1;
+}
+
+std::optional<pid_t> parent_of(pid_t process) {
+  const auto stat = read_file("/proc/" + std::to_string(process) + "/stat").value_or("");
+  const auto after_name = words(stat.substr(stat.rfind(')') + 1, 32));
+  return after_name.size() > 1 && after_name[0] != "Z" ? to_count(after_name[1]) : std::nullopt;
+}
+
+Words command_line_of(pid_t process) {
+  auto line = split(read_file("/proc/" + std::to_string(process) + "/cmdline").value_or(""), '\0');
+  if (!line.empty() && line.back().empty()) line.pop_back();
+  return line;
 }
 
 std::optional<Captured> capture(const Words& command, const Environment& environment, std::chrono::seconds limit) {

@@ -51,6 +51,9 @@ struct Pipe {
 /// Returns false, with errno set, if not all of it was written.
 bool write_all(int fd, std::string_view bytes);
 
+/// Writes a line on standard error, after the program's name.
+void say(const std::string& line);
+
 /// The executable that srun would run for this name: from PATH, or else the working directory.
 std::optional<std::string> find_program(const std::string& name, const Environment& environment);
 
@@ -62,6 +65,15 @@ int exit_code(int wait_status);
 
 /// The exit status for an error: 2 for std::invalid_argument, else 1.
 int status_for(const std::exception& error);
+
+/// The exit status of a run that has saved and left, as it was asked to.
+inline constexpr int stopped_with_checkpoint = 75;
+
+/// The parent of a process, unless that has ended.
+std::optional<pid_t> parent_of(pid_t process);
+
+/// Empty if it cannot be seen.
+Words command_line_of(pid_t process);
 
 struct Captured {
   int status = 0;

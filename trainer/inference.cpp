@@ -15,19 +15,18 @@ namespace {
 namespace fs = std::filesystem;
 
 /// A run's model; or its newest checkpoint, if it was killed before it wrote one.
-Weights find_weights(World& world, const Options& options, Console& console) {
-  const auto file = options.out.empty() ? fs::path(options.init) : fs::path(options.out) / RunFiles::model_file;
-  if (options.out.empty() || !world.broadcast(fs::exists(file) ? "there" : "").empty()) {
-    return read_weights(world, file);
-  }
-  const auto checkpoint = RunFiles(world, options, true).load(console);
-  if (checkpoint) {
-    return {options.out, with_prefix(decode_safetensors(checkpoint->tensors).tensors, "model."),
-            parse_state(checkpoint->state).card};
+Weights find_weights(World& world, const Options& options) {
+  if (options.out.empty()) return read_weights(world, options.init);
+  RunFolder folder(world, options.out, /*read_only=*/true);
+  if (folder.holds(RunFolder::model_file)) return read_weights(world, folder.path() / RunFolder::model_file);
+  if (const auto checkpoint = folder.load()) {
+    Weights weights{options.out, with_prefix(decode_safetensors(checkpoint->tensors).tensors, "model."), {}};
+    world.together([&] { weights.card = parse_state(checkpoint->state, options.out).card; });
+    return weights;
   }
   world.together([&] {
     if (options.init.empty()) {
-      throw std::invalid_argument(fmt::format("{} holds no {} and no checkpoint", options.out, RunFiles::model_file));
+      throw std::invalid_argument(fmt::format("{} holds no {} and no checkpoint", options.out, RunFolder::model_file));
     }
   });
   return read_weights(world, options.init);
@@ -115,7 +114,7 @@ int infer(World& world, const Options& options) {
   constexpr std::int64_t default_batch = 64;
   Console console(world, !options.evaluate);
   const auto device = open_device(world, options);
-  const auto weights = find_weights(world, options, console);
+  const auto weights = find_weights(world, options);
   ModelCard card;
   std::optional<Network> network;
   world.together([&] {

@@ -39,10 +39,10 @@ int main(int argc, char** argv) {
   }
   try {
     const auto options = interpret(read_flags(arguments));
-    return yoke::run(argc, argv, options.world, [&](yoke::World& world) { return load_and_run(options, world); });
+    return yoke::run(options.world, [&](yoke::World& world) { return load_and_run(options, world); });
   } catch (const std::invalid_argument& error) {
     // The ranks meet all the same, so that only one of them says it.
-    return yoke::run(argc, argv, {yoke::Device::cpu}, [&](yoke::World& world) {
+    return yoke::run({yoke::Device::cpu}, [&](yoke::World& world) {
       world.together([&] { throw std::invalid_argument(error); });
       return 2;
     });

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <array>
-#include <utility>
 
 namespace yoke::trainer {
 namespace {
@@ -15,9 +14,17 @@ std::optional<TensorBoard> open_board(Session& session) {
   std::optional<TensorBoard> board;
   if (!session.options.tensorboard) return board;
   session.world.together([&] {
-    if (session.world.rank() == 0) board.emplace(session.files.folder() / "tensorboard", session.state.step);
+    if (session.world.rank() == 0) board.emplace(session.folder.path() / "tensorboard", session.state.step);
   });
   return board;
+}
+
+Workload workload_of(const Session& session) {
+  const bool compress = session.state.settings.compress;
+  return {{"--batch-per-gpu", "--compress bf16", "--balance", "--checkpoint-every", "--out"},
+          session.report.parameters * (compress ? 2 : 4),
+          compress,
+          session.options.balance};
 }
 
 }  // namespace
@@ -25,9 +32,7 @@ std::optional<TensorBoard> open_board(Session& session) {
 Observer::Observer(Session& session)
     : s_(session),
       board_(open_board(session)),
-      telemetry_(s_.world, s_.files.folder(), s_.state.step, s_.options.trace),
-      workload_{s_.report.parameters * (s_.state.settings.compress ? 2 : 4), s_.state.settings.compress,
-                s_.options.balance} {}
+      telemetry_(s_.world, s_.folder.path(), s_.state.step, workload_of(session), s_.options.trace) {}
 
 void Observer::add_stretch(std::int64_t samples) {
   Stretch stretch{s_.learner->timeline().take(), samples};
@@ -39,16 +44,10 @@ void Observer::add_stretch(std::int64_t samples) {
   const double seconds_before = telemetry_.seconds();
   const double samples_before = telemetry_.samples_per_second() * seconds_before;
   telemetry_.add(stretch);
-
-  auto& report = s_.report;
-  report.images_per_second = telemetry_.samples_per_second();
-  report.seconds = telemetry_.seconds();
-  report.steps = telemetry_.steps();
-  report.records = telemetry_.ranks();
-  report.stragglers = telemetry_.stragglers();
   if (board_) {
-    board_->add("speed/images_per_second", report.resumed_from_step + report.steps,
-                (report.images_per_second * report.seconds - samples_before) / (report.seconds - seconds_before));
+    const double seconds = telemetry_.seconds();
+    board_->add("speed/images_per_second", s_.report.resumed_from_step + telemetry_.steps(),
+                (telemetry_.samples_per_second() * seconds - samples_before) / (seconds - seconds_before));
   }
   check_graph();
 }
@@ -57,23 +56,27 @@ void Observer::check_graph() {
   const auto* replayer = s_.learner->replayer();
   if (replayer == nullptr) return;
   s_.report.replayed_steps = replayer->replays();
-  if (replayer->failure().empty() || std::exchange(graph_failed_, true)) return;
-  if (s_.options.cuda_graph) {
-    s_.publish("failed");
-    s_.world.together([&] { throw std::runtime_error(replayer->failure() + ". Use --cuda-graph auto or off"); });
+  if (graph_lost_) return;
+  const auto& failure = replayer->failure();
+  if (!failure.empty() && s_.options.cuda_graph.value_or(false)) {
+    publish("failed");
+    s_.world.together([&] { throw std::runtime_error(failure + ". Use --cuda-graph auto or off"); });
   }
-  s_.console.say("graph  none, as " + replayer->failure());
+  graph_lost_ = !failure.empty() || s_.report.shares.largest() > s_.state.settings.micro_batch;
+  if (!graph_lost_) return;
+  s_.console.say(failure.empty() ? "graph  none while a rank's share is accumulated in pieces"
+                                 : "graph  none, as " + failure);
 }
 
 void Observer::add_step(double rate, double loss) {
-  if (auto* metrics = s_.files.metrics()) metrics->add(s_.state, rate, loss);
+  s_.folder.add_step({s_.state.step, s_.state.epoch, s_.state.samples_seen, rate, loss});
   if (!board_) return;
   board_->add("train/loss", s_.state.step, loss);
   board_->add("train/lr", s_.state.step, rate);
 }
 
 void Observer::add_score(const Score& score) {
-  if (auto* metrics = s_.files.metrics()) metrics->add_score(score);
+  s_.folder.add_score(score);
   if (!board_) return;
   board_->add("eval/accuracy", s_.state.step, static_cast<double>(score.correct) / static_cast<double>(score.total));
   board_->add("eval/loss", s_.state.step, score.loss);
@@ -81,7 +84,7 @@ void Observer::add_score(const Score& score) {
 }
 
 void Observer::flush() {
-  if (auto* metrics = s_.files.metrics()) metrics->flush();
+  s_.folder.flush();
   if (board_) board_->flush();
 }
 
@@ -93,31 +96,25 @@ void Observer::try_larger_batch() {
   const auto batch = std::min(s_.report.shares.largest(), s_.report.epoch_size);
   if (batch > s_.state.settings.micro_batch) return;
   const auto larger = std::min(8 * batch, std::min(s_.report.safe_batch, s_.report.epoch_size) / s_.world.size());
-  if (telemetry_.verdict(workload_).cause != "none" || passes > short_step || larger <= 2 * batch) return;
+  if (telemetry_.verdict().cause != "none" || passes > short_step || larger <= 2 * batch) return;
   s_.world.progress("trying a larger batch", s_.state.step);
   // Side by side, as the steps themselves may have met noise.
   const auto now = s_.rehearse_together(batch, true);
   const auto then = s_.rehearse_together(larger, true);
   if (!now || !then) return;
-  workload_.larger_batch = {
+  telemetry_.workload().larger_batch = {
       larger, static_cast<double>(larger) / static_cast<double>(batch) * (*now + fixed) / (*then + fixed)};
-}
-
-bool Observer::summary_is_due(bool epoch_is_over) const {
-  return seconds_now() > published_at_ + (epoch_is_over ? 1 : 15);
 }
 
 void Observer::publish(const std::string& status) {
   const auto saving = pause(Phase::saving);
-  s_.report.verdict = telemetry_.verdict(workload_);
-  s_.publish(status);
-  published_at_ = seconds_now();
+  s_.publish(status, &telemetry_);
 }
 
 void Observer::conclude(const std::string& status) {
   publish(status);
   if (telemetry_.steps() == 0) return;
-  for (const auto& line : s_.report.verdict.lines) s_.console.say(line);
+  for (const auto& line : telemetry_.verdict().lines) s_.console.say(line);
 }
 
 }  // namespace yoke::trainer

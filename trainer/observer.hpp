@@ -32,15 +32,12 @@ class Observer {
   void flush();
   [[nodiscard]] Pause pause(Phase phase) { return {telemetry_, phase}; }
 
-  [[nodiscard]] const std::vector<double>& seconds_per_sample() const { return telemetry_.seconds_per_sample(); }
+  [[nodiscard]] const Telemetry& telemetry() const { return telemetry_; }
 
   /// Where steps are short, measures for the verdict what a larger batch would gain.
   void try_larger_batch();
 
-  /// After each epoch unless they are very short, and within a long one, so that a killed run leaves a verdict.
-  /// Ranks may differ on it.
-  [[nodiscard]] bool summary_is_due(bool epoch_is_over) const;
-  /// Session::publish, with the verdict so far.
+  /// Session::publish, with the times so far.
   void publish(const std::string& status);
   /// The same, and prints it.
   void conclude(const std::string& status);
@@ -51,10 +48,8 @@ class Observer {
   Session& s_;
   std::optional<TensorBoard> board_;
   Telemetry telemetry_;
-  Workload workload_;
   std::map<Phase, double> shortest_;  ///< seconds, on this rank
-  double published_at_ = seconds_now();
-  bool graph_failed_ = false;
+  bool graph_lost_ = false;
 };
 
 }  // namespace yoke::trainer

@@ -136,16 +136,16 @@ void read_batch_and_rate(const Reader& read, Options& options) {
 void read_run(const Reader& read, Options& options) {
   options.out = read.text("out");
   if (read.text("checkpoint-every").find_first_not_of("0123456789") == std::string::npos) {
-    options.checkpoint_steps = read.whole("checkpoint-every", 1, 1'000'000'000).value_or(0);
+    options.pace.checkpoint_steps = read.whole("checkpoint-every", 1, 1'000'000'000).value_or(0);
   } else {
     const std::map<std::string, double> units{{"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}};
-    options.checkpoint_period = std::chrono::duration<double>(
+    options.pace.checkpoint_period = std::chrono::duration<double>(
         read.measure("checkpoint-every", units, 1e-3, "a number of steps, or a time such as 30s, 10m or 2h")
             .value_or(0));
   }
   options.world.timeout =
       std::chrono::seconds(read.whole("timeout", 1, 10'000'000).value_or(options.world.timeout.count()));
-  options.requeue = read.is_on("requeue");
+  options.pace.requeue = read.is_on("requeue");
   options.trace = read.is_on("trace");
   options.tensorboard = read.is_on("tensorboard");
   options.evaluate = read.is_on("evaluate");

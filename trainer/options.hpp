@@ -9,13 +9,13 @@
 
 #include "trainer/flags.hpp"
 #include "trainer/models/recipe.hpp"
+#include "yoke/pacer.hpp"
 #include "yoke/scaling.hpp"
 #include "yoke/world.hpp"
 
 namespace yoke::trainer {
 
 enum class Precision { automatic, fp32, bf16, fp16 };
-enum class OptimizerKind { sgd, adam, adamw };
 
 /// The flags as values. What is empty is left to the model's recipe.
 struct Options {
@@ -47,9 +47,8 @@ struct Options {
   std::optional<std::int64_t> cache_bytes;
 
   std::string out;
-  std::int64_t checkpoint_steps = 0;
-  std::chrono::duration<double> checkpoint_period = std::chrono::minutes(10);
-  bool requeue = false, trace = false, tensorboard = false, evaluate = false, dry_run = false;
+  PacerOptions pace;
+  bool trace = false, tensorboard = false, evaluate = false, dry_run = false;
   std::string predict;
 };
 

@@ -1,7 +1,6 @@
 #include "trainer/session.hpp"
 
 #include <ATen/Context.h>
-#include <ATen/ops/empty.h>
 #include <fmt/format.h>
 
 #include <cmath>
@@ -30,6 +29,7 @@ c10::Device open_device(World& world, const Options& options) {
   world.together([&] {
     device = prepare_device(world, options.memory_limit);
     leave_default_stream(device);
+    at::globalContext().setBenchmarkCuDNN(true);
   });
   return device;
 }
@@ -39,11 +39,11 @@ Session::Session(World& joined, Options given)
       options(std::move(given)),
       console(world, options.dry_run),
       device(open_device(world, options)),
-      files(world, options, options.dry_run) {
+      folder(world, folder_for(options), options.dry_run) {
   const auto past = recall();
   std::optional<Weights> start;
   if (past) {
-    start = Weights{files.folder(), with_prefix(past->tensors, "model."), past->state.card};
+    start = Weights{folder.path(), with_prefix(past->tensors, "model."), past->state.card};
     state = past->state;
   } else if (!options.init.empty()) {
     start = read_weights(world, options.init);
@@ -68,13 +68,13 @@ Session::Session(World& joined, Options given)
       throw std::invalid_argument(
           fmt::format("{} holds a run on other data: {} does not have the samples, labels and split that {} had. "
                       "Choose another folder with --out",
-                      files.folder().string(), data.path, past->state.card.data));
+                      folder.path().string(), data.path, past->state.card.data));
     }
     build_network(*model, start, use_graph);
   });
   for (const auto& parameter : network->parameters_in_order()) broadcast(world.device(), parameter);
   if (past) restore(*past);
-  report.folder = files.folder();
+  report.folder = folder.path();
   report.epoch_size = std::ssize(data.train);
   report.safe_batch = model->recipe.safe_batch;
   if (!options.batch_per_gpu) report.batch_limit = options.global_batch.value_or(report.safe_batch);
@@ -84,12 +84,22 @@ Session::Session(World& joined, Options given)
 }
 
 std::optional<Session::Past> Session::recall() {
-  const auto checkpoint = files.load(console);
-  if (!checkpoint) return std::nullopt;
+  const auto checkpoint = folder.load();
+  if (!checkpoint) {
+    const bool trained = !options.dry_run && folder.holds(RunFolder::model_file);
+    world.together([&] {
+      if (!trained) return;
+      throw std::invalid_argument(
+          fmt::format("{0} holds a trained model and no checkpoint to go on from. Choose another folder with --out; to "
+                      "start from its weights, add --init {0}/{1}",
+                      folder.path().string(), RunFolder::model_file));
+    });
+    return std::nullopt;
+  }
   Past past;
   world.together([&] {
-    past.state = parse_state(checkpoint->state);
-    past.flags = resume_flags(past.state, options.flags, files.folder());
+    past.state = parse_state(checkpoint->state, folder.path());
+    past.flags = resume_flags(past.state, options.flags, folder.path());
     past.tensors = decode_safetensors(checkpoint->tensors).tensors;
     const bool new_path = options.flags.contains("data");
     options = interpret(past.flags.flags);
@@ -225,44 +235,6 @@ void Session::introduce(const std::string& batch_reason, const std::optional<Pas
                             past->flags.new_rate ? " is" : " and its rate are"));
   }
   for (const auto& change : past->flags.changes) console.say("       now " + change);
-}
-
-void Session::with_common_statistics(const std::function<void()>& use) {
-  const auto& statistics = network->statistics();
-  const auto own = statistics.clone();
-  if (world.size() > 1 && !state.settings.sync_bn) {
-    // By their share of the samples, as a rank that has none has learnt nothing.
-    const auto batch = std::min(state.settings.global_batch, std::ssize(data.train));
-    statistics.mul_(static_cast<double>(report.shares.part(batch, world.rank()).count) / static_cast<double>(batch));
-    all_reduce(world.device(), statistics);
-  }
-  // An aborted collective releases its stream with the sum undone. The barrier then throws, before anything is saved.
-  synchronize(device);
-  world.device().barrier();
-  use();
-  statistics.copy_(own);
-}
-
-void Session::save_checkpoint(bool wait) {
-  world.progress("a save", state.step);
-  const auto own = network->statistics().cpu();
-  TensorFile file{{{"rank_statistics", at::empty({world.size(), own.size(0), own.size(1)})}}, {}};
-  world.host().all_gather(own.data_ptr(), file.tensors["rank_statistics"].data_ptr(), own.nbytes(), nullptr);
-  for (const auto& [name, tensor] : learner->optimizer().state()) file.tensors["optimizer." + name] = tensor;
-  for (const auto& [name, tensor] : network->state(state.step)) file.tensors["model." + name] = tensor;
-  with_common_statistics([&] { files.save(state, [&] { return encode_safetensors(file); }, wait); });
-}
-
-void Session::publish(const std::string& status) {
-  world.progress("a save", state.step);
-  report.status = status;
-  if (status == "done" || status == "stopped") {
-    report.digests = world.gather(digest(network->parameters()));
-    with_common_statistics([&] {
-      files.write(RunFiles::model_file, [&] { return encode_weights(network->state(state.step), state.card); });
-    });
-  }
-  files.write(RunFiles::summary_file, [&] { return summary_json(world, state, report); });
 }
 
 }  // namespace yoke::trainer

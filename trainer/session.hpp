@@ -6,7 +6,7 @@
 #include "trainer/engine/learner.hpp"
 #include "trainer/engine/weights.hpp"
 #include "trainer/models/model.hpp"
-#include "trainer/run/run_files.hpp"
+#include "trainer/run/console.hpp"
 #include "trainer/run/summary.hpp"
 
 namespace yoke::trainer {
@@ -25,13 +25,13 @@ class Session {
   void save_checkpoint(bool wait);
 
   /// Writes summary.json; and the model, unless the run is still going or has failed.
-  void publish(const std::string& status);
+  void publish(const std::string& status, const Telemetry* telemetry = nullptr);
 
   World& world;
   Options options;
   Console console;
   c10::Device device;
-  RunFiles files;
+  RunFolder folder;
   RunState state;
   Report report;
   Dataset data;

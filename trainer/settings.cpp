@@ -128,18 +128,8 @@ void choose_rate(Settings& settings, const Options& options, const Recipe& recip
   settings.lr_batch = options.lr_batch.value_or(options.lr ? typed.value_or(recipe.rate_batch) : recipe.rate_batch);
   settings.lr_scaling = options.lr_scaling.value_or(sgd ? Scaling::linear : Scaling::sqrt);
   const double factor = rate_factor(settings.lr_scaling, settings.global_batch, settings.lr_batch);
-
-  // A twentieth of the run for each doubling of the rate, and at most the five epochs of Goyal et al.
-  const auto epochs = static_cast<double>(settings.epochs);
-  const double warmup =
-      options.warmup_epochs.value_or(std::clamp(epochs * std::log2(factor) / 20, 0.0, std::min(5.0, 0.3 * epochs)));
-  auto& schedule = settings.schedule;
-  schedule.peak = settings.lr * factor;
-  // With no smaller rate to start from, a warm-up that the user asked for starts from a tenth.
-  schedule.start = factor > 1 ? settings.lr : schedule.peak / 10;
-  schedule.warmup_samples = std::llround(warmup * static_cast<double>(samples));
-  schedule.total_samples = settings.epochs * samples;
-  schedule.decay = options.schedule;
+  settings.schedule =
+      scaled_schedule(settings.lr, factor, options.schedule, settings.epochs, samples, options.warmup_epochs);
   // Far above the rate that was tuned, one steep batch can undo the run.
   const bool steep = factor > 8 && recipe.max_gradient_norm == 0;
   settings.max_gradient_norm = options.clip.value_or(steep ? 1 : recipe.max_gradient_norm);

@@ -1,5 +1,4 @@
-// The loop. Steps run in stretches of about a third of a second, during which the host never waits for the device.
-// Between two stretches the ranks add up their losses, and agree on whether to save or stop.
+// The loop. Steps run in the Pacer's stretches, during which the host never waits for the device.
 
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/_foreach_norm.h>
@@ -12,21 +11,11 @@
 #include "trainer/engine/evaluation.hpp"
 #include "trainer/observer.hpp"
 #include "trainer/run/bad_files.hpp"
-#include "trainer/run/stop_policy.hpp"
-#include "trainer/run/tally.hpp"
 #include "trainer/session.hpp"
-#include "yoke/job.hpp"
+#include "yoke/pacer.hpp"
 
 namespace yoke::trainer {
 namespace {
-
-using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
-using Seconds = std::chrono::duration<double>;
-
-constexpr int stopped_with_checkpoint = 75;
-constexpr Seconds stretch_time = 300ms;
-constexpr std::int64_t longest_stretch = 1000;
 
 class Loop {
  public:
@@ -34,28 +23,29 @@ class Loop {
       : s_(session), world_(session.world), state_(session.state), settings_(state_.settings) {}
 
   int run() {
-    if (finished() && s_.files.is_done_at(state_.step)) {
+    if (finished() && s_.folder.is_done_at(state_.step)) {
       s_.console.say(fmt::format("this run has finished already, after {} steps. To train it further, raise {}",
                                  state_.step, out_of_epochs() ? "--epochs" : "--steps"));
       return 0;
     }
-    s_.files.open_metrics(state_.step);
+    s_.folder.open_metrics(state_.step);
     s_.publish("running");
+    s_.learner->begin();
     observer_.emplace(s_);
-    while (stop_ == Stop::no) {
+    while (!pacer_.stopping()) {
       if (epoch_is_over() || finished()) {
         if (state_.scored_step != state_.step && !validate()) break;
         if (finished()) return finish();
-        if (save_due_ || state_.best_step == state_.step) save(false);
-        if (summary_due_) observer_->publish("running");
+        if (due_.save || state_.best_step == state_.step) save(false);
+        if (due_.publish) observer_->publish("running");
         ++state_.epoch;
         state_.position = state_.epoch_samples = 0;
         state_.epoch_loss = 0;
       }
       plan_epoch();
-      while (!epoch_is_over() && !finished() && stop_ == Stop::no) run_stretch();
+      while (!epoch_is_over() && !finished() && !pacer_.stopping()) run_stretch();
     }
-    return stop();
+    stop();
   }
 
  private:
@@ -79,12 +69,6 @@ class Loop {
     s_.feeder->start(std::move(batches), settings_.augment, state_.epoch);
   }
 
-  [[nodiscard]] std::int64_t steps_in_stretch() const {
-    auto steps = std::min({stretch_, std::ssize(pieces_), s_.options.steps.value_or(INT64_MAX) - state_.step});
-    if (const auto every = s_.options.checkpoint_steps; every > 0) steps = std::min(steps, every - state_.step % every);
-    return steps;
-  }
-
   /// For the step that is `ahead` of the state's.
   [[nodiscard]] std::int64_t samples_before(std::int64_t ahead) const {
     return state_.epoch * epoch_size() + state_.position + ahead * settings_.global_batch;
@@ -96,10 +80,11 @@ class Loop {
   }
 
   void run_stretch() {
-    const auto start = Clock::now();
-    const auto steps = steps_in_stretch();
-    Tally tally(steps);
+    const auto steps =
+        std::min({pacer_.begin(state_.step), std::ssize(pieces_), s_.options.steps.value_or(INT64_MAX) - state_.step});
     std::vector<at::Tensor> losses;
+    // To be added up over the ranks: each step's samples, then each step's loss, and last the bad files.
+    std::vector<double> sums;
     s_.learner->timeline().start();
     for (std::int64_t i = 0; i < steps; ++i, pieces_.pop_front()) {
       world_.progress("training", state_.step + i);
@@ -108,79 +93,52 @@ class Loop {
           {state_.step + i, pieces_.front(), settings_.schedule.rate_after(done),
            static_cast<double>(done) / static_cast<double>(settings_.schedule.total_samples), is_regular(i)});
       losses.push_back(outcome.loss);
-      tally.samples()[i] = static_cast<double>(outcome.samples);
+      sums.push_back(static_cast<double>(outcome.samples));
     }
     const auto stacked = at::stack(losses);
-    observer_->add_stretch(std::llround(std::reduce(tally.samples().begin(), tally.samples().end())));
-    std::copy_n(stacked.to(at::kCPU, at::kDouble).const_data_ptr<double>(), steps, tally.losses().begin());
+    observer_->add_stretch(std::llround(std::reduce(sums.begin(), sums.end())));
+    std::copy_n(stacked.to(at::kCPU, at::kDouble).const_data_ptr<double>(), steps, std::back_inserter(sums));
     const auto bad_files = s_.feeder->take_bad_files();
-    tally[Tally::bad_files] = static_cast<double>(bad_files.size());
-    const Seconds took = Clock::now() - start;
-    vote(tally, took);
-    tally.add_up(world_);
+    sums.push_back(static_cast<double>(bad_files.size()));
+    due_ = pacer_.end(state_.step + steps, pieces_.empty(), sums);
 
-    stop_ = tally[Tally::signals] > 0 ? Stop::signal : tally[Tally::time_limits] > 0 ? Stop::time_limit : Stop::no;
-    const double fitting = stretch_time.count() / tally[Tally::seconds] * static_cast<double>(steps);
-    stretch_ = std::clamp<std::int64_t>(std::llround(fitting), 1, std::min(4 * stretch_, longest_stretch));
-    record(tally);
-    if (tally[Tally::bad_files] > 0) note_bad_files(bad_files);
-    const auto every = s_.options.checkpoint_steps;
-    save_due_ = tally[Tally::save_due] > 0 || (every > 0 && state_.step % every == 0);
+    record(std::span(sums).first(steps), std::span(sums).subspan(steps, steps));
+    if (sums.back() > 0) note_bad_files(bad_files);
     // The end of an epoch is saved with its score.
-    summary_due_ = tally[Tally::summary_due] > 0;
-    if (epoch_is_over() || finished() || stop_ != Stop::no) return;
-    if (save_due_) save(false);
-    if (summary_due_) observer_->publish("running");
+    if (epoch_is_over() || finished() || pacer_.stopping()) return;
+    if (due_.save) save(false);
+    if (due_.publish) observer_->publish("running");
     if (s_.options.balance) balance();
   }
 
   void balance() {
     const auto most = settings_.sync_bn ? settings_.micro_batch : settings_.global_batch;
-    if (!shares_.follow(observer_->seconds_per_sample(), most)) return;
+    if (!shares_.follow(observer_->telemetry().seconds_per_sample(), most)) return;
     if (auto* replayer = s_.learner->replayer()) replayer->forget();
     plan_epoch();
   }
 
-  /// Clocks differ, so whatever depends on the time is rank 0's to say.
-  void vote(Tally& tally, Seconds took) {
-    const auto wish = policy_.wish(took + save_time());
-    tally[Tally::signals] = wish == Stop::signal ? 1 : 0;
-    tally[Tally::time_limits] = wish == Stop::time_limit ? 1 : 0;
-    if (world_.rank() != 0) return;
-    tally[Tally::seconds] = took.count();
-    // Each epoch is saved too, unless they are very short.
-    const auto period = std::min<Seconds>(s_.options.checkpoint_period, pieces_.empty() ? 5s : 1000h);
-    tally[Tally::save_due] = Clock::now() > saved_at_ + period ? 1 : 0;
-    tally[Tally::summary_due] = observer_->summary_is_due(pieces_.empty()) ? 1 : 0;
-    s_.files.check_save();
-  }
-
-  /// With the model, and a save that may still be running. Until one has been timed, a slow disk is assumed.
-  [[nodiscard]] Seconds save_time() const {
-    return std::max(2 * s_.files.save_time(), Seconds(static_cast<double>(s_.report.parameters) * 16 / 50e6));
-  }
-
-  void record(Tally& tally) {
+  void record(std::span<const double> counts, std::span<const double> losses) {
     double rate = 0;
     bool finite = true;
-    for (std::size_t i = 0; i < tally.losses().size() && finite; ++i) {
-      const auto samples = static_cast<std::int64_t>(tally.samples()[i]);
+    for (std::size_t i = 0; i < losses.size() && finite; ++i) {
+      const auto samples = static_cast<std::int64_t>(counts[i]);
       rate = settings_.schedule.rate_after(samples_before(0));
       ++state_.step;
       state_.position = std::min(epoch_size(), state_.position + settings_.global_batch);
       state_.samples_seen += samples;
       state_.epoch_samples += samples;
-      state_.epoch_loss += tally.losses()[i];
-      observer_->add_step(rate, tally.losses()[i] / tally.samples()[i]);
-      finite = std::isfinite(tally.losses()[i]);
+      state_.epoch_loss += losses[i];
+      observer_->add_step(rate, losses[i] / counts[i]);
+      finite = std::isfinite(losses[i]);
     }
     observer_->flush();
     if (!finite) diverge("the loss", rate);
-    s_.console.show_progress(state_, epoch_size(), rate, s_.report.images_per_second);
+    s_.console.show_progress(state_, epoch_size(), rate, observer_->telemetry().samples_per_second());
   }
 
   void diverge(const std::string& what, double rate) {
-    s_.publish("failed");
+    observer_->publish("failed");
     world_.together([&] {
       throw std::runtime_error(fmt::format(
           "{} became NaN or infinite at step {}, with the rate at {:.3g}. Lower --lr, or lengthen --warmup-epochs{}",
@@ -193,7 +151,7 @@ class Loop {
     try {
       check_bad_share(state_.skipped_files.size(), s_.data.labels.size());
     } catch (const std::invalid_argument& error) {
-      s_.publish("failed");
+      observer_->publish("failed");
       world_.together([&] { throw std::invalid_argument(error); });
     }
   }
@@ -202,17 +160,14 @@ class Loop {
   bool validate() {
     world_.progress("validation", state_.step);
     const auto pause = observer_->pause(Phase::validation);
-    auto wish = Stop::no;
     std::optional<Score> score;
     s_.with_common_statistics([&] {
       const Evaluation evaluation{world_, *s_.network, *s_.feeder, settings_.micro_batch, settings_.precision};
-      score = evaluation.score(s_.data.eval, [&] { return (wish = policy_.wish(save_time())) != Stop::no; });
+      score = evaluation.score(s_.data.eval, [&] { return pacer_.wants_stop(); });
     });
     if (s_.data.files) note_bad_files(s_.feeder->take_bad_files());
     if (!score) {
-      std::uint8_t signalled = wish == Stop::signal ? 1 : 0;
-      world_.host().all_reduce({&signalled, 1, DataType::uint8}, Reduction::max, nullptr);
-      stop_ = signalled != 0 ? Stop::signal : Stop::time_limit;
+      pacer_.agree();
       return false;
     }
     state_.score = *score;
@@ -224,7 +179,7 @@ class Loop {
     s_.console.say(fmt::format(
         "epoch {}/{}  step {}  loss {:.4f}  {}{:.0f} img/s", state_.epoch + 1, settings_.epochs, state_.step,
         state_.epoch_loss / static_cast<double>(std::max<std::int64_t>(state_.epoch_samples, 1)),
-        score->total > 0 ? "accuracy " + describe(*score) + "  " : "", s_.report.images_per_second));
+        score->total > 0 ? "accuracy " + describe(*score) + "  " : "", observer_->telemetry().samples_per_second()));
     return true;
   }
 
@@ -236,7 +191,6 @@ class Loop {
       diverge("a weight", settings_.schedule.rate_after(samples_before(-1)));
     }
     s_.save_checkpoint(wait);
-    saved_at_ = Clock::now();
   }
 
   int finish() {
@@ -245,30 +199,14 @@ class Loop {
     observer_->conclude("done");
     s_.console.say(fmt::format("done   {}weights in {}",
                                state_.score.total > 0 ? "accuracy " + describe(state_.score) + "; " : "",
-                               (s_.files.folder() / RunFiles::model_file).string()));
+                               (s_.folder.path() / RunFolder::model_file).string()));
     return 0;
   }
 
-  int stop() {
+  [[noreturn]] void stop() {
     save(true);
     observer_->conclude("stopped");
-    s_.console.warn(fmt::format("stopped {} and saved step {}. To go on, run it again with --out {}",
-                                stop_ == Stop::signal ? "on a signal" : "before the job's time limit", state_.step,
-                                s_.files.folder().string()));
-    if (s_.options.requeue && stop_ == Stop::time_limit && world_.rank() == 0) requeue();
-    world_.host().barrier();
-    return stopped_with_checkpoint;
-  }
-
-  void requeue() {
-    try {
-      // A job that is out of time by its first stretch would come back for ever, a step at a time.
-      if (state_.step <= s_.report.resumed_from_step + 1) throw std::runtime_error("it made no progress; raise --time");
-      requeue_job();
-      s_.console.warn("the job is requeued");
-    } catch (const std::runtime_error& error) {
-      s_.console.warn(fmt::format("the job is not requeued: {}", error.what()));
-    }
+    pacer_.leave(state_.step, "To go on, run it again with --out " + s_.folder.path().string());
   }
 
   Session& s_;
@@ -276,11 +214,8 @@ class Loop {
   RunState& state_;
   const Settings& settings_;
   std::deque<std::int64_t> pieces_;  ///< of each step that is left in the epoch
-  std::int64_t stretch_ = 1;
-  StopPolicy policy_{world_};
-  Stop stop_ = Stop::no;
-  bool save_due_ = false, summary_due_ = true;
-  Clock::time_point saved_at_ = Clock::now();
+  Pacer pacer_{world_, s_.folder, s_.options.pace, state_.step, s_.report.parameters};
+  Pacer::Decision due_{.publish = true};
   Shares& shares_ = s_.report.shares;
   std::optional<Observer> observer_;
 };

@@ -13,8 +13,6 @@ namespace {
 
 using topology::format_indexes;
 
-void say(const std::string& line) { write_all(STDERR_FILENO, "yoke: " + line + '\n'); }
-
 /// Tells a job that has too few cores for its GPUs how to get its share of the node.
 void advise_on_cores(topology::Plan& plan, const slurm::NodeLayout& layout, const topology::Node& node) {
   if (layout.gpus.empty() || node.gpus.empty()) return;
@@ -96,9 +94,8 @@ std::vector<Rank> assign(const slurm::Layout& layout, int node, int only, const 
           {layout, node, local, survey.grant.gpus, placement, survey.rendezvous}, settings, environment);
     }
     if (!settings.verbose) continue;
-    const auto* gpu = here.slots[slot] < 0 ? nullptr : &here.gpus[here.slots[slot]];
-    say(describe(number, host, gpu == nullptr ? "no GPU" : "GPU " + (gpu->pci.empty() ? gpu->name : gpu->pci),
-                 placement));
+    const auto* gpu = here.gpu_in(slot);
+    say(describe(number, host, gpu == nullptr ? "no GPU" : "GPU " + gpu->label(), placement));
   }
   return ranks;
 }

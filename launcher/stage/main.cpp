@@ -9,6 +9,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdlib>
 
 #include "launcher/stage/start.hpp"
@@ -26,7 +27,7 @@ int run_handed_over(Stage stage) {
   stage.handed_over = true;
   if (where == slurm::Where::task) {
     stage.settings = slurm::parse_settings(words(value_of(environment, slurm::settings_variable)));
-    stage.settings.plan = stage.settings.optional = stage.settings.bind_only = false;
+    stage.settings.optional = stage.settings.bind_only = false;
     if (!stage.settings.managed) {
       // Slurm's own bindings look like a user's, except for these.
       const auto gpu_binding = value_of(environment, "SLURMD_TRES_BIND");
@@ -77,6 +78,7 @@ int run(const Words& arguments) {
 }  // namespace yoke::launcher
 
 int main(int argc, char** argv) {
+  program_invocation_short_name = const_cast<char*>("yoke");  // users do not know this program's own
   // _exit, because the PMIx server's threads are still running.
   try {
     _exit(yoke::launcher::run({argv + 1, argv + argc}));

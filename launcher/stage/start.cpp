@@ -55,7 +55,7 @@ int run_locally(Stage stage) {
 }
 
 int report(const std::exception& error) {
-  write_all(STDERR_FILENO, fmt::format("yoke: {}\n", error.what()));
+  say(error.what());
   return status_for(error);
 }
 

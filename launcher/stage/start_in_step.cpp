@@ -77,7 +77,6 @@ int run_in_step(const Stage& stage) {
   exchange = one_node || !has_pmix ? nullptr : lead_or_follow(std::move(exchange), task.id, neighbours);
   if (task.id != neighbours.front()) return 0;
   const int status = fan_out(layout, task.node, survey, stage, one_node || has_pmix, exchange.get());
-  constexpr int stopped_with_checkpoint = 75;
   if (exchange && !stage.settings.managed && status != 0 && status != 2 && status != stopped_with_checkpoint) {
     exchange->abort(status);
   }

@@ -45,7 +45,7 @@ class Supervisor {
       if (status_ != 0) stop_the_rest();
     }
     streams_.finish();
-    if (must_explain_) write_all(STDERR_FILENO, fmt::format("yoke: {}\n", failure_));
+    if (must_explain_) say(failure_);
     return status_;
   }
 
@@ -107,7 +107,7 @@ class Supervisor {
 void become(const Rank& rank, const Words& program) {
   slurm::bind(rank.assignment);
   const int error = execute(program, rank.assignment.variables);
-  write_all(STDERR_FILENO, fmt::format("yoke: cannot run {}: {}\n", program.front(), std::strerror(error)));
+  say(fmt::format("cannot run {}: {}", program.front(), std::strerror(error)));
   _exit(error);
 }
 

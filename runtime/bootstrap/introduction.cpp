@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <cerrno>
 #include <thread>
 
 #include "slurm/pmix_client.hpp"
@@ -51,7 +50,7 @@ Introduction describe_self(const Environment& environment) {
   }
   self.member.cpus = topology::current_cpus();
   self.member.spare_cpus = topology::parse_indexes(value_of(environment, "YOKE_SPARE_CPUS"));
-  self.machine = slurm::host_name() + trim(read_file("/proc/sys/kernel/random/boot_id").value_or(""));
+  self.machine = slurm::kernel_name();
   return self;
 }
 
@@ -85,10 +84,6 @@ Meeting meet(const Introduction& mine, const Environment& environment, std::chro
 
 std::string name_of(int rank, const Member& member) {
   return fmt::format("rank {} on {} ({})", rank, member.host, member.gpu.empty() ? "no GPU" : "GPU " + member.gpu);
-}
-
-void say(const std::string& line) {
-  write_all(STDERR_FILENO, fmt::format("{}: {}\n", program_invocation_short_name, line));
 }
 
 }  // namespace bootstrap

@@ -21,7 +21,7 @@ struct Introduction {
   int status = 0;
 };
 
-/// The error that ended the job has been printed, by this rank or another.
+/// The job is to end. If that is for an error, it has been printed, by this rank or another.
 struct Stopped {
   int status = 1;
 };
@@ -39,8 +39,5 @@ Meeting meet(const Introduction& mine, const Environment& environment, std::chro
 
 /// "rank 1 on n1 (GPU 0000:06:00.0)".
 std::string name_of(int rank, const Member& member);
-
-/// Writes a line on standard error, after the program's name.
-void say(const std::string& line);
 
 }  // namespace yoke::bootstrap

@@ -41,7 +41,7 @@ void set_peers(std::unique_ptr<UcxTransport>& transport, const Meeting& meeting,
 
 }  // namespace
 
-void JoinedWorld::open_gpu(Device wanted, const Environment& environment, Introduction& self) {
+void JoinedWorld::open_gpu(Device wanted, const Environment& environment, const char* for_cpus, Introduction& self) {
   const auto ordinal = to_count(value_of(environment, "YOKE_DEVICE"));
   if (wanted == Device::cuda && !ordinal) {
     throw std::invalid_argument(
@@ -62,15 +62,16 @@ void JoinedWorld::open_gpu(Device wanted, const Environment& environment, Introd
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(
         fmt::format("GPU {} was granted and cannot be used. {}. Check the driver with nvidia-smi; to compute on the "
-                    "CPU, use --device cpu",
-                    self.member.gpu, error.what()));
+                    "CPU, {}",
+                    self.member.gpu, error.what(), for_cpus));
   }
 }
 
-JoinedWorld::JoinedWorld(const WorldOptions& options, const Environment& environment) : pulse_(options.timeout) {
+JoinedWorld::JoinedWorld(const WorldOptions& options, const Environment& environment, const char* for_cpus)
+    : pulse_(options.timeout) {
   auto self = describe_self(environment);
   try {
-    open_gpu(options.device, environment, self);
+    open_gpu(options.device, environment, for_cpus, self);
   } catch (const std::exception& error) {
     self.error = error.what();
     self.status = status_for(error);
@@ -98,8 +99,8 @@ JoinedWorld::JoinedWorld(const WorldOptions& options, const Environment& environ
   const auto abort_gpu = [gpu = gpu_] {
     if (gpu != nullptr) gpu->abort();
   };
-  monitor_ = std::make_unique<health::Monitor>(
-      health::Monitor::Setup{rank(), names, std::move(heartbeats), say, abort_gpu}, pulse_);
+  monitor_ = std::make_unique<health::Monitor>(health::Monitor::Setup{rank(), names, std::move(heartbeats), abort_gpu},
+                                               pulse_);
 }
 
 bool JoinedWorld::has_own_cores() const {
@@ -160,20 +161,35 @@ void JoinedWorld::connect() {
   host_ = gpu_->through_device(*device_, size(), pulse_);
   if (ucx_connects()) {
     host_.reset();
-  } else if (rank() == 0) {
+  } else {
     say("warning: UCX cannot connect the ranks, so NCCL carries everything, and a failed rank may not be named");
   }
 }
 
 void JoinedWorld::stop_for(int culprit, const std::string& error, int status, bool everywhere) {
-  if (rank() == culprit) say(everywhere ? error : fmt::format("{}: {}", name_of(culprit, members_[culprit]), error));
-  // Once a rank has exited, Slurm may kill the one that is still to speak.
-  if (host_ || ucx_) {
-    host().barrier();
-  } else {
-    std::this_thread::sleep_for(std::chrono::milliseconds(500));
-  }
+  if (rank() == culprit) yoke::say(everywhere ? error : name_of(culprit, members_[culprit]) + ": " + error);
+  if (host_ || ucx_) stop(status);
+  std::this_thread::sleep_for(std::chrono::milliseconds(500));  // in place of its barrier
   throw Stopped{status};
+}
+
+ncclComm* JoinedWorld::open_nccl() {
+  std::string id;
+  together([&] {
+    if (gpu_ == nullptr)
+      throw std::invalid_argument("NCCL needs GPUs, and these ranks compute on CPUs; add --gres=gpu:N");
+    if (!nccl_can_serve()) {
+      throw std::invalid_argument("NCCL needs a whole GPU for each rank, and these ranks share one or hold MIG slices");
+    }
+    if (rank() == 0) id = gpu_->unique_id();
+  });
+  return gpu_->open_plain(broadcast(id), rank(), size(), pulse_);
+}
+
+bool JoinedWorld::supervise(bool on) {
+  const bool was = pulse_.supervised.exchange(on);
+  if (on != was) on ? health::catch_stop_signals() : health::release_stop_signals();
+  return was;
 }
 
 void JoinedWorld::together(const std::function<void()>& work) {

@@ -11,7 +11,8 @@ namespace yoke::bootstrap {
 /// A rank's start-up: open the GPU and UCX, meet the others through PMIx (the constructor), then connect().
 class JoinedWorld : public World {
  public:
-  JoinedWorld(const WorldOptions& options, const Environment& environment);
+  /// `for_cpus` is what the user does to compute on the CPU instead.
+  JoinedWorld(const WorldOptions& options, const Environment& environment, const char* for_cpus);
 
   /// Apart from the constructor, so that its errors can go through fail().
   void connect();
@@ -23,13 +24,15 @@ class JoinedWorld : public World {
   [[nodiscard]] std::optional<int> cuda_device() const override { return cuda_device_; }
   Communicator& host() override { return host_ ? *host_ : *ucx_; }
   Communicator& device() override { return device_ ? *device_ : *ucx_; }
+  ncclComm* open_nccl() override;
   void together(const std::function<void()>& work) override;
+  bool supervise(bool on) override;
   void progress() override { ++pulse_.own; }
   void progress(const char* activity, std::int64_t step) override;
   [[nodiscard]] int stop_signal() const override;
 
  private:
-  void open_gpu(Device wanted, const Environment& environment, Introduction& self);
+  void open_gpu(Device wanted, const Environment& environment, const char* for_cpus, Introduction& self);
   [[nodiscard]] bool has_own_cores() const;
   [[nodiscard]] bool nccl_can_serve() const;
   [[nodiscard]] bool ucx_connects();

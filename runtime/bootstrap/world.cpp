@@ -8,8 +8,10 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <system_error>
 
+#include "runtime/bootstrap/introduction.hpp"
 #include "topology/indexes.hpp"
 #include "topology/process.hpp"
 
@@ -19,6 +21,17 @@ std::string describe(const Member& member) {
   return fmt::format("{}, {}, CPUs {}{}", member.host, member.gpu.empty() ? "no GPU" : "GPU " + member.gpu,
                      topology::format_indexes(member.cpus),
                      member.spare_cpus.empty() ? "" : " (spare " + topology::format_indexes(member.spare_cpus) + ')');
+}
+
+void World::say(const std::string& line) const {
+  if (rank() == 0) yoke::say(line);
+}
+
+void World::stop(int status) {
+  // Once a rank has exited, Slurm may kill one that is still to speak.
+  (void)std::fflush(nullptr);
+  host().barrier();
+  throw bootstrap::Stopped{status};
 }
 
 std::vector<std::string> World::gather(const std::string& mine) {

@@ -10,6 +10,8 @@
 #include "topology/process.hpp"
 #include "yoke/communicator.hpp"
 
+struct ncclComm;
+
 namespace yoke::comm {
 
 /// Ends the job for a fault that no caller is waiting to hear of. Does not return.
@@ -45,7 +47,10 @@ class GpuBackend {
   virtual std::unique_ptr<Communicator> connect(const std::string& id, int rank, int size, health::Pulse& pulse,
                                                 Fail fail) = 0;
 
-  /// Stops the communicator's kernels. May never return.
+  /// The same for a communicator that blocks, and is the caller's own.
+  virtual ncclComm* open_plain(const std::string& id, int rank, int size, health::Pulse& pulse) = 0;
+
+  /// Stops the kernels of the one from connect(). May never return.
   virtual void abort() = 0;
 
   /// A communicator for GPU memory that copies through `host`; or the other way round.

@@ -20,7 +20,6 @@ class UcxLinks : public Links {
       : Links(own_rank, ranks), transport_(std::move(transport)), pulse_(pulse) {}
 
   void transfer(int to, Bytes out, int from, Bytes in) override {
-    if (!failure_.empty()) throw CommunicationError(failure_);
     try {
       sending_ = receiving_ = {true, UCS_OK, 0};
       if (from != nobody) transport_->receive(from, in.data(), in.size(), receiving_);
@@ -38,6 +37,11 @@ class UcxLinks : public Links {
       transport_->abandon();
       throw;
     }
+  }
+
+  /// Throws again what a transfer has thrown.
+  void check() const {
+    if (!failure_.empty()) throw CommunicationError(failure_);
   }
 
   bool spin = false;
@@ -117,18 +121,13 @@ class UcxCommunicator : public Communicator {
   /// Takes the links, and finishes what is queued.
   std::unique_lock<std::mutex> catch_up(bool spin) {
     std::unique_lock turn(links_mutex_);
-    if (background_error_) std::rethrow_exception(background_error_);
+    links_.check();
     links_.spin = spin;
     for (std::unique_lock lock(queue_mutex_); !queue_.empty(); lock.lock()) {
       const Buffer buffer = queue_.front();
       queue_.pop_front();
       lock.unlock();
-      try {
-        comm::all_reduce(links_, buffer, Reduction::sum);
-      } catch (...) {
-        background_error_ = std::current_exception();
-        throw;
-      }
+      comm::all_reduce(links_, buffer, Reduction::sum);
     }
     return turn;
   }
@@ -140,7 +139,7 @@ class UcxCommunicator : public Communicator {
         lock.unlock();
         catch_up(false);  // this thread shares its core with the backward pass
       }
-    } catch (const std::exception&) {
+    } catch (const CommunicationError&) {
       return;  // the next blocking call throws it
     }
   }
@@ -148,7 +147,6 @@ class UcxCommunicator : public Communicator {
   UcxLinks links_;
   bool may_spin_;
   std::mutex links_mutex_, queue_mutex_;
-  std::exception_ptr background_error_;
   std::deque<Buffer> queue_;
   std::condition_variable_any queued_;
   std::jthread worker_;

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "runtime/health/stop_signals.hpp"
+#include "topology/process.hpp"
 #include "yoke/communicator.hpp"
 
 namespace yoke::health {
@@ -112,13 +113,19 @@ void Monitor::judge_self() {
   std::unique_lock lock(fault_mutex_);
   if (!fault_.empty() && Clock::now() >= fault_due_) end_job(own_beat(State::failed), fault_);
   lock.unlock();
-  if (pulse_.waiters > 0) ++ticks_waiting_;
+  if (pulse_.waiters > 0) {
+    ++ticks_waiting_;
+  } else if (!pulse_.supervised) {
+    ++pulse_.own;
+  }
   if (stall_.exhausted(pulse_.own + ticks_waiting_)) {
     end_job(own_beat(State::failed), fmt::format("is stuck: no progress for {} s", pulse_.timeout.count()));
   }
 }
 
-bool Monitor::may_leave() const {
+bool Monitor::may_leave(Clock::time_point since) const {
+  // The others may be in a collective of their own that needs this rank. Only its exit can then end the step.
+  if (!pulse_.supervised && Clock::now() > since + 2s) return true;
   return std::all_of(neighbours_.begin(), neighbours_.end(), [&](const Neighbour& neighbour) {
     const bool unreachable = neighbour.beats == 0 && Clock::now() > started_ + 1s;
     return neighbour.last.state == State::leaving || neighbour.lost_at || unreachable;
@@ -131,12 +138,13 @@ void Monitor::watch() {
     send(State::running);
   } catch (const CommunicationError& error) {
     if (setup_.rank == 0) {
-      setup_.say(fmt::format("warning: no heartbeats, so a failed rank may not be named: {}", error.what()));
+      say(fmt::format("warning: no heartbeats, so a failed rank may not be named: {}", error.what()));
     }
     neighbours_.clear();
   }
   std::uint64_t reported = 0;
   bool said_farewell = false;
+  auto last_running = Clock::now();
   for (auto next_beat = Clock::now();;) {
     // A rank that only waits passes news on at once, so that it gets round a large ring in time.
     const bool heard_news = listen() && pulse_.own == reported;
@@ -147,7 +155,8 @@ void Monitor::watch() {
       said_farewell = leaving;
       next_beat = Clock::now() + beat_period;
     }
-    if (said_farewell && may_leave()) return linger(neighbours_.empty() ? 0ms : 2ms);
+    if (!said_farewell) last_running = Clock::now();
+    if (said_farewell && may_leave(last_running)) return linger(neighbours_.empty() ? 0ms : 2ms);
     for (auto& neighbour : neighbours_) judge(neighbour);
     judge_self();
     neighbours_.empty() ? std::this_thread::sleep_for(tick) : setup_.transport->sleep(tick);
@@ -159,8 +168,8 @@ void Monitor::linger(Clock::duration time) {
 }
 
 void Monitor::end_job(const Beat& culprit, const std::string& what) {
-  setup_.say(fmt::format("{}, in {} after step {}, {}", setup_.names[culprit.rank], culprit.activity.data(),
-                         culprit.step, what));
+  say(fmt::format("{}, in {} after step {}, {}", setup_.names[culprit.rank], culprit.activity.data(), culprit.step,
+                  what));
   exit();
 }
 

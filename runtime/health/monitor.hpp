@@ -26,13 +26,12 @@ class Monitor {
     int rank = 0;
     std::vector<std::string> names;                 ///< of all ranks, as in "rank 1 on n1 (GPU 0000:06:00.0)"
     std::unique_ptr<comm::UcxTransport> transport;  ///< with none, a rank watches only itself
-    std::function<void(const std::string&)> say;
-    std::function<void()> before_exit;  ///< given two seconds
+    std::function<void()> before_exit;              ///< given two seconds
   };
 
   Monitor(Setup setup, Pulse& pulse);
 
-  /// Leaves the ring in good order, once the neighbours do.
+  /// Leaves the ring in good order, once the neighbours do. Without supervision it waits only two seconds for them.
   ~Monitor();
 
   /// Ends the job for a fault of this rank. If it `may_be_an_echo` of another rank's, that one gets time to be named.
@@ -67,7 +66,7 @@ class Monitor {
   void send(State state);
   void judge(Neighbour& neighbour);
   void judge_self();
-  [[nodiscard]] bool may_leave() const;
+  [[nodiscard]] bool may_leave(Clock::time_point since) const;
   [[nodiscard]] Beat own_beat(State state) const;
   void linger(Clock::duration time);
   [[noreturn]] void end_job(const Beat& culprit, const std::string& what);

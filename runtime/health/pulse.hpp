@@ -17,6 +17,7 @@ struct Pulse {
   std::atomic<std::uint64_t> own = 0;     ///< grows when this rank makes progress
   std::atomic<std::uint64_t> others = 0;  ///< grows when it hears that another has
   std::atomic<int> waiters = 0;           ///< its threads that wait for other ranks
+  std::atomic<bool> supervised = true;    ///< if not, whatever it does but wait is progress
   std::atomic<std::int64_t> step = 0;
   std::atomic<const char*> activity = "start-up";
 };

@@ -3,14 +3,16 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <csignal>
 #include <ctime>
-#include <initializer_list>
 
 namespace yoke::health {
 namespace {
 
+constexpr std::array stop_signals{SIGTERM, SIGINT, SIGUSR1, SIGUSR2, SIGHUP};
+std::array<struct sigaction, stop_signals.size()> actions_before;
 std::atomic<int> noted = 0;
 
 void note(int signal) {
@@ -40,9 +42,14 @@ void catch_stop_signals() {
   struct sigaction action{};
   action.sa_handler = note;
   action.sa_flags = SA_RESTART;
-  for (const int signal : {SIGTERM, SIGINT, SIGUSR1, SIGUSR2, SIGHUP}) sigaction(signal, &action, nullptr);
+  for (std::size_t i = 0; i < stop_signals.size(); ++i) sigaction(stop_signals[i], &action, &actions_before[i]);
   mask_user_signals(SIG_UNBLOCK);
   (void)std::signal(SIGXFSZ, SIG_IGN);  // a file that is too large is an error to report, like a full disk
+}
+
+void release_stop_signals() {
+  for (std::size_t i = 0; i < stop_signals.size(); ++i) sigaction(stop_signals[i], &actions_before[i], nullptr);
+  if (const int signal = noted.exchange(0); signal != 0) (void)std::raise(signal);
 }
 
 int last_stop_signal() { return noted; }

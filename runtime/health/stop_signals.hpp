@@ -8,6 +8,9 @@ void defer_stop_signals();
 /// From here on, the signals that ask a job to stop are only noted.
 void catch_stop_signals();
 
+/// Gives them back the effect that they had. One that was noted takes it now.
+void release_stop_signals();
+
 /// The last of them, or 0.
 int last_stop_signal();
 

@@ -1,5 +1,7 @@
 #include "yoke/scaling.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -27,6 +29,34 @@ double Schedule::rate_after(std::int64_t samples) const {
     return peak * (4 * samples >= 3 * total_samples ? 0.01 : 2 * samples >= total_samples ? 0.1 : 1);
   }
   return peak * (1 + std::cos(std::numbers::pi * part(samples - warmup_samples, total_samples - warmup_samples))) / 2;
+}
+
+Schedule scaled_schedule(double rate, double factor, Schedule::Decay decay, std::int64_t epochs,
+                         std::int64_t epoch_size, std::optional<double> warmup_epochs) {
+  const auto length = static_cast<double>(epochs);
+  const double warmup =
+      warmup_epochs.value_or(std::clamp(length * std::log2(factor) / 20, 0.0, std::min(5.0, 0.3 * length)));
+  // With no smaller rate to start from, a warm-up that was asked for starts from a tenth.
+  return {factor > 1 ? rate : rate * factor / 10, rate * factor, std::llround(warmup * static_cast<double>(epoch_size)),
+          epochs * epoch_size, decay};
+}
+
+std::string describe_batch(std::int64_t global_batch, int ranks) {
+  const auto most = share(global_batch, 0, ranks).count;
+  return fmt::format("{}{} a rank x {} = {}", global_batch % ranks == 0 ? "" : fmt::format("{} or ", most - 1), most,
+                     ranks, global_batch);
+}
+
+std::string describe_rate(double rate, Scaling scaling, std::int64_t global_batch, std::int64_t rate_batch,
+                          const Schedule& schedule, std::int64_t epoch_size) {
+  const auto ratio = fmt::format("{}/{}", global_batch, rate_batch);
+  auto text = scaling == Scaling::none
+                  ? fmt::format("{:.4g}, not scaled", schedule.peak)
+                  : fmt::format("{:.4g} x {} = {:.4g}", rate, scaling == Scaling::sqrt ? "sqrt(" + ratio + ')' : ratio,
+                                schedule.peak);
+  if (schedule.warmup_samples == 0) return text;
+  return text + fmt::format(", warmed up from {:.4g} over {:.2g} epochs", schedule.start,
+                            static_cast<double>(schedule.warmup_samples) / static_cast<double>(epoch_size));
 }
 
 Random::Random(std::initializer_list<std::uint64_t> key) {

@@ -2,11 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <chrono>
 #include <fstream>
 #include <utility>
 
-#include "runtime/bootstrap/introduction.hpp"
 #include "runtime/telemetry/stragglers.hpp"
 #include "runtime/telemetry/trace.hpp"
 #include "runtime/telemetry/verdict.hpp"
@@ -52,9 +52,10 @@ double seconds_now() {
 }
 
 struct Telemetry::Account {
-  Account(World& joined, std::int64_t step) : world(joined), first_step(step) {}
+  Account(World& joined, std::int64_t step, Workload given)
+      : world(joined), first_step(step), workload(std::move(given)) {}
 
-  /// Collective. Returns each step's communication.
+  /// Collective. Returns each exchange's communication.
   std::vector<double> book(const Stretch& stretch) {
     std::vector<double> exchanges;
     for (const auto& [phase, begin, end] : stretch.spans) {
@@ -93,9 +94,8 @@ struct Telemetry::Account {
     }
     somewhat_slow.add(paces);
     for (const int rank : much_slower.add(paces)) {
-      if (world.rank() != 0) continue;
-      bootstrap::say(fmt::format("warning: rank {} ({}) is slow: a sample takes it {:.1f} times as long as the others",
-                                 rank, describe(world.members()[rank]), paces[rank] / Stragglers::median(paces)));
+      world.say(fmt::format("warning: rank {} ({}) is slow: a sample takes it {:.1f} times as long as the others", rank,
+                            describe(world.members()[rank]), paces[rank] / Stragglers::median(paces)));
     }
   }
 
@@ -119,6 +119,7 @@ struct Telemetry::Account {
 
   World& world;
   const std::int64_t first_step;
+  Workload workload;
   std::int64_t steps = 0;
   RankRecord own;
   std::vector<RankRecord> ranks{world.members().size()};
@@ -133,8 +134,9 @@ struct Telemetry::Account {
   std::vector<Span> untraced;
 };
 
-Telemetry::Telemetry(World& world, const std::filesystem::path& folder, std::int64_t step, bool trace)
-    : account_(std::make_unique<Account>(world, step)) {
+Telemetry::Telemetry(World& world, const std::filesystem::path& folder, std::int64_t step, Workload workload,
+                     bool trace)
+    : account_(std::make_unique<Account>(world, step, std::move(workload))) {
   if (world.rank() == 0) account_->timing = open_log(folder / "timing.jsonl");
   if (trace) account_->trace.emplace(world, folder, step);
   world.host().barrier();
@@ -153,7 +155,7 @@ void Telemetry::add(const Stretch& stretch) {
     account.untraced.insert(account.untraced.end(), stretch.spans.begin(), stretch.spans.end());
     account.trace->add(std::exchange(account.untraced, {}), account.first_step + account.steps, communication);
   }
-  account.steps += std::ssize(communication);
+  account.steps += std::ranges::count(stretch.spans, Phase::update, &Span::phase);
   account.seconds = seconds_now() - account.started - account.paused;
   account.log();
   if (account.warm_steps < warm_up_steps)
@@ -167,6 +169,7 @@ void Telemetry::add_pause(Span span) {
   account_->read_counters(false);
 }
 
+Workload& Telemetry::workload() { return account_->workload; }
 const std::vector<RankRecord>& Telemetry::ranks() const { return account_->ranks; }
 std::int64_t Telemetry::steps() const { return account_->steps; }
 double Telemetry::seconds() const { return account_->seconds; }
@@ -174,11 +177,11 @@ double Telemetry::samples_per_second() const { return steps() > 0 ? account_->sa
 const std::vector<double>& Telemetry::seconds_per_sample() const { return account_->paces; }
 std::vector<int> Telemetry::stragglers() const { return account_->much_slower.throughout(); }
 
-Verdict Telemetry::verdict(const Workload& workload) const {
+Verdict Telemetry::verdict() const {
   const auto& world = account_->world;
   telemetry::Evidence evidence{
-      world.members(), ranks(), world.cuda_device().has_value(), steps(), account_->somewhat_slow.at_some_time(),
-      workload};
+      world.members(),   ranks(), world.cuda_device().has_value(), steps(), account_->somewhat_slow.at_some_time(),
+      account_->workload};
   if (steps() > account_->warm_steps) {
     evidence.steps -= account_->warm_steps;
     for (int rank = 0; rank < world.size(); ++rank) evidence.ranks[rank] = ranks()[rank] - account_->warm[rank];

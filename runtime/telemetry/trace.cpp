@@ -7,8 +7,6 @@
 #include <cmath>
 #include <cstring>
 
-#include "runtime/bootstrap/introduction.hpp"
-
 namespace yoke::telemetry {
 namespace {
 
@@ -69,18 +67,18 @@ void Trace::add(std::span<const Span> spans, std::int64_t step, std::span<const 
   for (bool in_step = false; auto [phase, begin, end] : spans) {
     if (phase <= Phase::update && !std::exchange(in_step, true)) ++step;
     if (phase == Phase::exchange) {
-      const double all_here = std::max(begin, end - communication[done]);
+      const double all_here = std::max(begin, end - communication[done++]);
       if (all_here > begin + 1e-6) write("waiting", std::exchange(begin, all_here), all_here);
     }
     write(names.at(static_cast<std::size_t>(phase)), begin, end);
-    if (phase == Phase::update) std::tie(in_step, done) = std::pair(false, done + 1);
+    if (phase == Phase::update) in_step = false;
   }
   for (const auto& part : world_.gather(events)) {
     events_ += std::count(part.begin(), part.end(), '\n');
     append(part);
   }
-  if (events_ >= most_events && world_.rank() == 0) {
-    bootstrap::say(fmt::format("warning: {} ends at step {}, with a million events", path_.string(), step));
+  if (events_ >= most_events) {
+    world_.say(fmt::format("warning: {} ends at step {}, with a million events", path_.string(), step));
   }
 }
 
@@ -88,7 +86,7 @@ void Trace::append(const std::string& events) {
   if (world_.rank() != 0 || path_.empty()) return;
   (file_ << events << ending).flush().seekp(-std::ssize(ending), std::ios::cur);
   if (file_) return;
-  bootstrap::say(fmt::format("warning: cannot write {}: {}", path_.string(), std::strerror(errno)));
+  world_.say(fmt::format("warning: cannot write {}: {}", path_.string(), std::strerror(errno)));
   path_.clear();
 }
 

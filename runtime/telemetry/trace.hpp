@@ -13,7 +13,7 @@ class Trace {
   /// Collective. An earlier start's file is renamed.
   Trace(World& world, const std::filesystem::path& folder, std::int64_t step);
 
-  /// Collective. The spans begin with the step after `step`; `communication` is that part of each step's exchange.
+  /// Collective. The spans begin with the step after `step`; `communication` is that part of each exchange.
   void add(std::span<const Span> spans, std::int64_t step, std::span<const double> communication);
 
  private:

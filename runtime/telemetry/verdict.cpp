@@ -52,9 +52,14 @@ const char* cores_option(const Evidence& evidence) {
 Finding starved(const Evidence& evidence) {
   const auto index = worst(evidence, [](const RankRecord& rank) { return rank.time.data; });
   const auto& rank = evidence.ranks[index];
-  if (rank.reading + rank.decoding == 0) return {};  // it holds its data in memory
   const double loss = rank.time.data / rank.time.total();
   const auto waits = fmt::format("{} waits for data {} of the time", name_of(evidence, index), percent(loss));
+  if (!evidence.workload.times_loading) {
+    return {loss, "loading", "slow loading: " + waits,
+            fmt::format("load ahead on more threads, with more {}; or copy the data to a disk of the node's own",
+                        cores_option(evidence))};
+  }
+  if (rank.reading + rank.decoding == 0) return {};  // it holds its data in memory
   if (rank.reading > rank.decoding) {
     return {
         loss, "storage",
@@ -72,9 +77,10 @@ Finding starved(const Evidence& evidence) {
 
 Finding slow_saves(const Evidence& evidence) {
   const auto time = mean_time(evidence.ranks);
+  const auto& names = evidence.workload.names;
   const double loss = time.saving / time.total();
   return {loss, "storage", fmt::format("slow storage: saving takes {} of the time", percent(loss)),
-          "save less often with --checkpoint-every, or put --out on a faster disk"};
+          fmt::format("save less often with {}, or put {} on a faster disk", names.checkpoint_every, names.out)};
 }
 
 Finding slow_link(const Evidence& evidence) {
@@ -88,8 +94,8 @@ Finding slow_link(const Evidence& evidence) {
   return {loss, "link",
           fmt::format("a slow link: summing {:.1f} MB of gradients holds up each step for {:.0f} ms, {} of the time",
                       static_cast<double>(workload.gradient_bytes) / 1e6, 1000 * each, percent(loss)),
-          fmt::format("{}raise --batch-per-gpu, or use fewer nodes; yoke doctor under srun checks the network",
-                      workload.compressed ? "" : "add --compress bf16, ")};
+          fmt::format("{}raise {}, or use fewer nodes; yoke doctor under srun checks the network",
+                      workload.compressed ? "" : "add " + workload.names.compress + ", ", workload.names.batch)};
 }
 
 Finding slow_rank(const Evidence& evidence) {
@@ -105,10 +111,13 @@ Finding slow_rank(const Evidence& evidence) {
                   others > 0 ? fmt::format(", and {} more are slow", others) : "");
   const auto exclude =
       fmt::format("find what else runs there, or leave it out with --exclude={}", evidence.members[index].host);
-  if (!evidence.workload.balanced) return {1 - 1 / factor, "slow_rank", what, "add --balance; or " + exclude};
+  const auto& balance = evidence.workload.names.balance;
+  if (!evidence.workload.balanced) {
+    return {1 - 1 / factor, "slow_rank", what, balance.empty() ? exclude : "add " + balance + "; or " + exclude};
+  }
   const auto count = static_cast<double>(paces.size());
   return {static_cast<double>(others + 1) * (1 - 1 / factor) / count, "slow_rank", what,
-          "--balance has given it fewer samples. To gain the rest, " + exclude};
+          balance + " has given it fewer samples. To gain the rest, " + exclude};
 }
 
 /// It takes both a plan that overlaps and ranks that were kept from running, which alone may be other users' doing.
@@ -141,8 +150,8 @@ Finding small_batch(const Evidence& evidence) {
       1 - 1 / larger->speed_up, "small_batch",
       fmt::format("the batch is too small for the {}: what each step costs whatever its size takes most of the time",
                   evidence.on_gpus ? "GPU" : "CPU"),
-      fmt::format("--batch-per-gpu {} would be about {:.1f} times as fast{}", larger->per_rank, larger->speed_up,
-                  evidence.ranks.size() > 1 ? "; or keep the global batch, on fewer GPUs" : "")};
+      fmt::format("{} {} would be about {:.1f} times as fast{}", evidence.workload.names.batch, larger->per_rank,
+                  larger->speed_up, evidence.ranks.size() > 1 ? "; or keep the global batch, on fewer GPUs" : "")};
 }
 
 /// Shared cores also look like a slow link or rank, and a batch is worth raising only once the rest is well.

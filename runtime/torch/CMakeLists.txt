@@ -1,17 +1,21 @@
-# The file formats need no LibTorch, so they can be fuzzed under sanitizers.
-add_library(yoke_files OBJECT files/checkpoints.cpp files/durable.cpp files/folder_lock.cpp files/safetensors_header.cpp)
-target_include_directories(yoke_files PUBLIC include)
-target_link_libraries(yoke_files PRIVATE yoke_slurm ZLIB::ZLIB nlohmann_json::nlohmann_json Threads::Threads)
+# The file format needs no LibTorch, so it can be fuzzed under sanitizers.
+add_library(yoke_safetensors OBJECT safetensors_header.cpp)
+target_link_libraries(yoke_safetensors PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
 
 if(NOT YOKE_TRAINER)
   return()
 endif()
 
-add_library(yoke_torch SHARED device.cpp gradients.cpp optimizer.cpp tensors.cpp timeline.cpp)
+add_library(yoke_torch SHARED
+  buckets.cpp device.cpp gradients.cpp optimizer.cpp tensors.cpp timeline.cpp
+  parallel/course.cpp parallel/data_parallel.cpp parallel/keeper.cpp parallel/operation_watch.cpp parallel/optimizers.cpp
+  parallel/replica.cpp parallel/untidy_sum.cpp)
 set_target_properties(yoke_torch PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
 target_include_directories(yoke_torch PUBLIC include)
-target_link_libraries(yoke_torch PUBLIC yoke torch PRIVATE yoke_files ${CMAKE_DL_LIBS})
-target_link_options(yoke_torch PRIVATE LINKER:--exclude-libs,ALL)
+target_precompile_headers(yoke_torch PRIVATE <ATen/core/Tensor.h> <fmt/format.h>)
+target_link_libraries(yoke_torch
+  PUBLIC yoke torch PRIVATE yoke_safetensors fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS})
+target_link_options(yoke_torch PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 
 if(TARGET torch_cuda)
   add_library(yoke_torch_cuda MODULE cuda_events.cpp cuda_support.cpp)

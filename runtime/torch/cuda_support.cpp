@@ -25,7 +25,6 @@ class LibTorchCuda : public CudaSupport {
     const auto cap = limit > 0 ? std::min(limit, static_cast<std::int64_t>(total)) : share;
     c10::cuda::CUDACachingAllocator::setMemoryFraction(static_cast<double>(cap) / static_cast<double>(total),
                                                        index(device));
-    at::globalContext().setBenchmarkCuDNN(true);
     return cap;
   }
 

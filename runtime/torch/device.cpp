@@ -13,7 +13,6 @@
 #include <cstdlib>
 
 #include "runtime/torch/cuda_support.hpp"
-#include "yoke/job.hpp"
 
 namespace yoke {
 namespace {
@@ -64,7 +63,7 @@ CudaSupport& cuda_support() {
     if (module == nullptr) {
       throw std::runtime_error(
           fmt::format("a GPU was granted, but LibTorch's CUDA side cannot be loaded ({}). Build against a CUDA "
-                      "PyTorch, or use --device cpu",
+                      "PyTorch, or compute on the CPU",
                       dlerror()));
     }
     return *reinterpret_cast<decltype(&yoke_cuda_support)>(dlsym(module, "yoke_cuda_support"))();

@@ -17,7 +17,7 @@
 namespace yoke {
 namespace {
 
-using Kind = OptimizerOptions::Kind;
+using Kind = OptimizerKind;
 
 // PyTorch's defaults.
 constexpr double second_beta = 0.999;

@@ -2,14 +2,15 @@
 
 #include <ATen/ops/empty.h>
 #include <fmt/format.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <cstring>
+#include <fstream>
+#include <sstream>
 
 #include "runtime/torch/cuda_support.hpp"
-#include "runtime/torch/files/durable.hpp"
-#include "runtime/torch/files/safetensors_header.hpp"
-#include "topology/text.hpp"
+#include "runtime/torch/safetensors_header.hpp"
 
 namespace yoke {
 namespace {
@@ -29,11 +30,19 @@ Buffer buffer_of(const at::Tensor& tensor) {
   return {tensor.data_ptr(), static_cast<std::size_t>(tensor.numel()), types.at(tensor.scalar_type())};
 }
 
+std::string checksum(std::string_view bytes) {
+  return fmt::format("{:08x}", crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+}
+
 Stream stream_of(const at::Tensor& tensor) {
   return tensor.is_cuda() ? cuda_support().current_stream(tensor.get_device()) : nullptr;
 }
 
 }  // namespace
+
+bool can_store(c10::ScalarType type) {
+  return std::ranges::any_of(stored_types, [&](const auto& stored) { return stored.second == type; });
+}
 
 std::string encode_safetensors(const TensorFile& file) {
   files::Contents contents{{}, file.metadata};
@@ -59,23 +68,44 @@ TensorFile decode_safetensors(std::string_view bytes) {
   return file;
 }
 
-TensorFile load_safetensors(const std::filesystem::path& path) {
-  const auto bytes = read_file(path);
-  try {
-    if (!bytes) throw std::invalid_argument(std::strerror(errno));
-    return decode_safetensors(*bytes);
-  } catch (const std::invalid_argument& error) {
-    throw std::invalid_argument(fmt::format("cannot read the weights in {}: {}", path.string(), error.what()));
+TensorFile load_safetensors(World& world, const std::filesystem::path& path) {
+  const auto naming_the_file = [&](const std::function<void()>& work) {
+    world.together([&] {
+      try {
+        work();
+      } catch (const std::invalid_argument& error) {
+        throw std::invalid_argument(fmt::format("cannot read the weights in {}: {}", path.string(), error.what()));
+      }
+    });
+  };
+  std::ostringstream content;
+  naming_the_file([&] {
+    if (world.rank() != 0) return;
+    const std::ifstream stream(path, std::ios::binary);
+    if (!stream) throw std::invalid_argument(std::strerror(errno));
+    content << stream.rdbuf();
+  });
+  const auto bytes = world.broadcast(std::move(content).str());
+  TensorFile file;
+  naming_the_file([&] { file = decode_safetensors(bytes); });
+  return file;
+}
+
+NamedTensors with_prefix(const NamedTensors& tensors, const std::string& prefix) {
+  NamedTensors found;
+  for (const auto& [name, tensor] : tensors) {
+    if (name.starts_with(prefix)) found[name.substr(prefix.size())] = tensor;
   }
+  return found;
 }
 
 std::string digest(const NamedTensors& tensors) {
   std::string sums;
   for (const auto& [name, tensor] : tensors) {
     const auto plain = tensor.detach().cpu().contiguous();
-    sums += name + files::checksum({static_cast<const char*>(plain.data_ptr()), plain.nbytes()});
+    sums += name + checksum({static_cast<const char*>(plain.data_ptr()), plain.nbytes()});
   }
-  return files::checksum(sums);
+  return checksum(sums);
 }
 
 void all_reduce(Communicator& communicator, const at::Tensor& tensor, Reduction reduction) {

@@ -18,13 +18,19 @@ is_packaged() { dpkg-query -S "$(command -v "$1")" >/dev/null 2>&1; }
 # Prints the folder under which PROGRAM was installed.
 prefix_of() { dirname "$(dirname "$(readlink -f "$(command -v "$1")")")"; }
 
+# Nobody who may not use sudo is asked for a password.
+can_install() {
+  has_program apt-get >/dev/null || return 1
+  ((EUID == 0)) || { has_program sudo >/dev/null && { id -Gn | grep -qwE 'sudo|wheel|admin' || sudo -n true 2>/dev/null; }; }
+}
+
 as_root() {
   if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
 install_missing() {
   ((${#missing[@]} > 0)) || return 0
-  if ! has_program apt-get >/dev/null || { ((EUID != 0)) && ! has_program sudo >/dev/null; }; then
+  if ! can_install; then
     die 1 "cannot install what is missing: ${missing[*]} (Debian's names). Load their modules, or ask an administrator"
   fi
   say "about to install with apt: ${missing[*]}"

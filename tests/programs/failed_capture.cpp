@@ -44,4 +44,4 @@ int spoil_a_capture(yoke::World& world) {
 
 }  // namespace
 
-int main(int argc, char** argv) { return yoke::run(argc, argv, {yoke::Device::cuda}, spoil_a_capture); }
+int main() { return yoke::run({yoke::Device::cuda}, spoil_a_capture); }

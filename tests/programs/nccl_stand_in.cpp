@@ -2,8 +2,8 @@
 // nothing of how the real ones behave. Only the unique id comes from the real NCCL.
 //
 // Ranks meet in a file under $STAND_IN_DIR that is named after the id. Streams are real queues, so a missing wait shows
-// as a wrong result. STAND_IN_FAULT may be init-hangs, collective-hangs, async-error or abort-hangs (with
-// collective-hangs).
+// as a wrong result. STAND_IN_FAULT may be init-hangs, plain-init-waits, collective-hangs, async-error or abort-hangs
+// (with collective-hangs).
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -45,6 +45,7 @@ struct ncclComm {
   std::atomic<int> polls_left = 0;  ///< until the last call stops being in progress
   std::atomic<bool> failed = false;
   int collectives = 0;
+  bool blocking = false;
 };
 
 namespace {
@@ -103,6 +104,7 @@ ncclResult_t collective(ncclComm_t comm, cudaStream_t stream, std::array<long, 3
     combine();
     meet(*comm);
   });
+  if (comm->blocking) return ncclSuccess;
   comm->polls_left = 2;
   return ncclInProgress;
 }
@@ -122,6 +124,15 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id,
   log(fmt::format("init rank={} size={} device={} id={}", rank, size, current_device, name));
   *made = new ncclComm{shared, rank, size, 2};
   return ncclInProgress;
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t* made, int size, ncclUniqueId id, int rank) {
+  ncclConfig_t config{.blocking = 0};
+  ncclCommInitRankConfig(made, size, id, rank, &config);
+  while (!all_reached(**made, 1) || has_fault("plain-init-waits")) std::this_thread::sleep_for(100us);
+  (*made)->polls_left = 0;
+  (*made)->blocking = true;
+  return ncclSuccess;
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {

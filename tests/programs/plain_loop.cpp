@@ -13,15 +13,20 @@
 
 namespace {
 
+yoke::TensorFile load(const char* path) {
+  std::ifstream file(path, std::ios::binary);
+  return yoke::decode_safetensors(std::string(std::istreambuf_iterator<char>(file), {}));
+}
+
 void train(char** paths) {
   torch::nn::Module mlp;
   auto fc1 = mlp.register_module("fc1", torch::nn::Linear(784, 256));
   auto fc2 = mlp.register_module("fc2", torch::nn::Linear(256, 128));
   auto fc3 = mlp.register_module("fc3", torch::nn::Linear(128, 10));
-  auto file = yoke::load_safetensors(paths[0]);
+  auto file = load(paths[0]);
   for (auto& parameter : mlp.named_parameters()) parameter.value().detach().copy_(file.tensors.at(parameter.key()));
 
-  const auto data = yoke::load_safetensors(paths[1]).tensors;
+  const auto data = load(paths[1]).tensors;
   const auto order = torch::tensor(yoke::shuffled(data.at("y").size(0), yoke::Random({0, 0, 0})));
   torch::optim::SGD sgd(mlp.parameters(), torch::optim::SGDOptions(0.02).momentum(0.9));
   for (std::int64_t step = 0; step < 20; ++step) {

@@ -190,7 +190,7 @@ int main(int argc, char** argv) {
     if (word.starts_with("--timeout=")) options.timeout = std::chrono::seconds(to_count(word.substr(10)).value_or(1));
   }
   const std::string mode = argc > 1 ? argv[1] : "where";
-  return run(argc, argv, options, [&](World& world) {
+  return run(options, [&](World& world) {
     if (mode == "linger") std::this_thread::sleep_for(world.rank() == 1 ? 1h : 0h);
     return mode == "linger"        ? 0
            : mode == "where"       ? where(world)

@@ -16,11 +16,12 @@ BUILD = Path(os.environ.get("YOKE_BUILD", ROOT / "build"))
 PROBE = BUILD / "tests/probe"
 FASHION = Path(os.environ.get("YOKE_TEST_DATA", "/usr/share/datasets/fashion-mnist"))
 TINY = "--model mlp --data synthetic:1x8x8:4:512"
+ACCOUNT = r"\w+: (world  |model  |batch  |rate   |out    |resume |time   |cause  |cure   |done   )"
 PATIENCE = float(os.environ.get("YOKE_TEST_PATIENCE", 120))  # seconds before a test gives up
 
 
 def clean_environment():
-    foreign = ("SLURM", "SRUN_", "SBATCH_", "PMIX_", "TRAINER_", "OMP_", "MASTER_", "YOKE_TOPOLOGY")
+    foreign = ("SLURM", "SRUN_", "SBATCH_", "PMIX_", "TRAINER_", "OMP_", "MASTER_", "YOKE_TOPOLOGY", "YOKE_COMPUTE")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     return environment | {"PATH": f"{BUILD / 'bin'}:{BUILD / 'tests'}:{Path(__file__).parent}:{os.environ['PATH']}"}
 
@@ -69,9 +70,11 @@ class Process:
 
     @property
     def messages(self):
-        """What yoke's programs said on standard error, without warnings."""
-        lines = re.findall(r"^(?:yoke|yrun|trainer|probe): .*", self.err, re.MULTILINE)
-        return [line for line in lines if "warning" not in line]
+        """What yoke's programs said on standard error, without warnings, and without DataParallel's account."""
+        lines = re.findall(
+            r"^(?:yoke|yrun|trainer|probe|plain_rank|own_model|nccl_sum|char_transformer): .*", self.err, re.MULTILINE
+        )
+        return [line for line in lines if "warning" not in line and not re.match(ACCOUNT, line)]
 
     def wait(self, status=0, seconds=PATIENCE):
         """With a status of None, any failure will do."""

@@ -14,7 +14,8 @@ def load(path):
     (length,) = struct.unpack("<Q", raw[:8])
     header = json.loads(raw[8 : 8 + length])
     header.pop("__metadata__", None)
-    types = {"F32": np.float32, "I64": np.int64, "I32": np.int32}
+    # NumPy has no bfloat16, so that comes as its bits.
+    types = {"F64": "f8", "F32": "f4", "F16": "f2", "BF16": "i2", "I64": "i8", "I32": "i4", "U8": "u1"}
     return {
         name: np.frombuffer(raw[8 + length :][slice(*entry["data_offsets"])], types[entry["dtype"]]).reshape(
             entry["shape"]

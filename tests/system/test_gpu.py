@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import tensors
 from harness import FASHION, Shell, clean_environment, digest, metrics, summary, trainer_pids, wait_until
-from tensors import distance, weights
+from tensors import distance, load, weights
 
 HAS_GPU = Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")]
@@ -97,6 +97,34 @@ def test_a_replayed_step_is_the_eager_step(gpu, ranks, flags):
     assert distance(weights("off"), weights("on"), lambda name: "tracked" not in name) < 1e-4
     losses = [[line["loss"] for line in metrics(when)] for when in ("on", "off")]
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("backend", "words"),
+    [
+        ("nccl", "optimizer=adamw clip=0.05"),
+        ("nccl", "optimizer=lbfgs"),
+        ("nccl", "loader=1 every=2"),
+        ("ucx", "sparse=1"),
+    ],
+)
+def test_a_users_model_learns_as_in_one_process_and_resumes(gpu, backend, words):
+    gpu.run(f"own_model plain=1 batch=14 {words} sparse=0")
+    command = f"own_model batch=14 global_batch=14 shuffle=0 checkpoint_steps=1 {words}"
+    gpu.run(on_one_gpu(3, f"{command} fault=signal", backend), 75)
+    gpu.run(on_one_gpu(3, command, backend))
+    assert (summary()["device"], summary()["backend"], summary()["resumed_from_step"]) == ("cuda", backend, 4)
+    assert distance(load("plain.safetensors"), weights("run")) < 1e-6 and digest(summary())
+
+
+def test_a_users_buffers_and_data_time(gpu):
+    gpu.run(on_one_gpu(2, "own_model model=norm fault=slow_data samples=800 epochs=3"))
+    assert summary()["verdict"]["cause"] == "loading"
+    assert weights("run")["seen"] == pytest.approx(3 * sum(range(800)) / 2)
+
+
+def test_a_plain_program_gets_a_nccl_communicator(gpu):
+    assert gpu.run(on_one_gpu(3, "nccl_sum")).out == "1 + ... + 3 = 6\n"
 
 
 def test_a_bad_file_on_one_rank_makes_its_step_eager_on_all(gpu):

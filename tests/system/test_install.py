@@ -1,10 +1,10 @@
-"""cmake --install, and the packages that can be made on this machine."""
+"""cmake --install, the packages that can be made on this machine, and the examples against an installed copy."""
 
 import re
 from pathlib import Path
 
 import pytest
-from harness import BUILD, ROOT, TINY, summary
+from harness import BUILD, ROOT, TINY, digest, summary
 
 HIDE_BUILD = f"unshare -rm sh -c 'mount -t tmpfs none {BUILD} && exec \"$@\"' sh"
 
@@ -63,7 +63,44 @@ def test_the_debs_of_a_whole_build(shell):
     assert "./usr/share/yoke/yoke.conf" in listing and "./etc" not in listing and "plugstack" not in listing
     shell.run("for deb in debs/*.deb; do dpkg-deb -x $deb root; done")
     assert Path("root/usr/share/yoke/yoke.conf").read_text() == "optional /usr/lib/spank_yoke.so\n"
-    shell.run(f"{HIDE_BUILD} root/usr/bin/trainer {TINY} --epochs 1 --out run")
+    cluster = f"YOKE_BUILD={Path.cwd()}/root/usr {HIDE_BUILD} {ROOT}/scripts/cluster"
+    shell.run(f"{cluster} -- srun --gres=gpu:2 trainer {TINY} --epochs 1 --out by-srun")
+    shell.run(f"{cluster} --no-plugin -- yrun -N2 --gres=gpu:2 trainer {TINY} --epochs 1 --out by-yrun")
+    assert [summary(run)["world_size"] for run in ("by-srun", "by-yrun")] == [2, 4]
+
+
+def build_example(shell, prefix, name, target="all"):
+    shell.run(f"cp -r {ROOT}/examples/{name} source")
+    flags = "-DCMAKE_CXX_FLAGS='-Wall -Wextra -Werror'"
+    shell.run(f"{HIDE_BUILD} cmake -S source -B {name} -G Ninja -DCMAKE_PREFIX_PATH={prefix} {flags}")
+    shell.start(f"{HIDE_BUILD} cmake --build {name} --target {target}").wait(seconds=600)
+
+
+def test_the_transformer_example(shell, slurm, prefix):
+    build_example(shell, prefix, "char_transformer", "char_transformer one_gpu")
+    text = f"{ROOT}/LICENSE 2"
+    alone = shell.run(f"char_transformer/one_gpu {text}").out
+    together = (
+        slurm("--no-plugin").run(f"{prefix}/bin/yrun -N2 --gres=gpu:1 char_transformer/char_transformer {text}").out
+    )
+    assert (summary()["world_size"], summary()["global_batch"]) == (2, 64) and digest(summary())
+    # A model that knew only how common each byte is would have 3.1.
+    for out in (alone, together):
+        assert len(re.findall("^epoch", out, re.M)) == 2 and float(re.search(r"epoch 2: loss (\S+)", out)[1]) < 2
+    assert "finished already" in slurm().run(f"srun --gres=gpu:2 char_transformer/char_transformer {text}").err
+
+
+def test_the_nccl_example(shell, slurm, prefix):
+    build_example(shell, prefix, "nccl_sum")
+    stand_in = f"env LD_PRELOAD={BUILD}/tests/libnccl_stand_in.so STAND_IN_DIR={Path.cwd()} YOKE_COMPUTE=auto"
+    done = slurm("--no-plugin").run(f"{prefix}/bin/yrun -N2 --gres=gpu:2 {stand_in} nccl_sum/nccl_sum")
+    assert done.out == "1 + ... + 4 = 10\n"
+
+
+def test_a_missing_component_is_explained(shell):
+    shell.run(f"cmake --install {BUILD} --prefix opt --component runtime")
+    done = shell.run(f"cmake -S {ROOT}/examples/char_transformer -B made -DCMAKE_PREFIX_PATH={Path.cwd()}/opt", 1)
+    assert "yoke-trainer" in done.err
 
 
 def test_the_rpm_spec_is_of_this_release():

@@ -142,11 +142,37 @@ def test_a_partition_between_two_hosts(shell):
     assert running.messages and all("frozen or cut off" in message for message in running.messages)
 
 
+@pytest.mark.sanitized
+def test_a_program_that_reports_no_progress_is_not_stuck(shell):
+    shell.run("yrun --yoke-local -n3 plain_rank sleep")
+
+
+@pytest.mark.parametrize("name", [signal.SIGTERM, signal.SIGUSR1])
+def test_signals_end_a_program_that_has_not_asked_for_them(shell, name):
+    running = shell.start("exec yrun --yoke-local -n2 plain_rank wait")
+    running.pids(2)
+    running.child.send_signal(name)
+    running.wait(128 + name, seconds=5)
+
+
+def test_such_a_program_still_ends_with_its_first_failed_rank(shell):
+    shell.start("yrun --yoke-local -n3 plain_rank leave").wait(3, seconds=15)
+    running = shell.start("yrun --yoke-local -n3 plain_rank wait")
+    pid = running.pids(3)[1]
+    time.sleep(1)
+    os.kill(pid, signal.SIGSTOP)
+    running.wait(1, seconds=15).says("rank 1 on", "frozen")
+
+
+def test_a_bad_choice_of_device_in_the_environment(shell):
+    shell.run("plain_rank sleep", 2, YOKE_COMPUTE="tpu").says("YOKE_COMPUTE takes auto, cuda or cpu, not 'tpu'")
+
+
 @pytest.fixture
 def stand_in(slurm):
-    def run(options, mode, status=0, fault="", **variables):
+    def run(options, mode, status=0, fault="", program="probe", **variables):
         library = BUILD / "tests/libnccl_stand_in.so"
-        command = f"yrun {options} env LD_PRELOAD={library} probe {mode} --cuda"
+        command = f"yrun {options} env LD_PRELOAD={library} YOKE_COMPUTE=auto {program} {mode} --cuda"
         running = slurm(PROBES).start(command, STAND_IN_DIR=str(Path.cwd()), STAND_IN_FAULT=fault, **variables)
         running.wait(status, seconds=60)
         running.log = Path("log").read_text() if Path("log").exists() else ""
@@ -162,6 +188,23 @@ def test_the_real_nccl_id_reaches_every_rank(stand_in):
     joined = re.findall(r"init rank=(\d) size=3 device=(\d) id=(\d+)", done.log)
     assert sorted(joined) == [(rank, rank, joined[0][2]) for rank in "012"]
     assert done.log.count("destroy") == 3
+
+
+def test_a_plain_program_gets_a_communicator_of_its_own_on_its_gpu(stand_in):
+    done = stand_in("-G5", "", program="nccl_sum")
+    assert done.out == "1 + ... + 5 = 15\n" and done.log.count("destroy") == 10
+    joined = re.findall(r"init rank=(\d) size=5 device=(\d) id=(\d+)", done.log)
+    assert len({each[:2] for each in joined}) == 5 and len({each[2] for each in joined}) == 2
+
+
+def test_a_plain_program_is_told_why_it_can_have_no_communicator(shell, stand_in):
+    shell.run("yrun --yoke-local -n2 nccl_sum", 2).says("NCCL needs GPUs")
+    stand_in("-N1 --gres=gpu:1 --yoke-ranks-per-gpu=2", "", 2, program="nccl_sum").says("a whole GPU for each rank")
+
+
+def test_a_plain_communicator_has_a_deadline(stand_in):
+    done = stand_in("--yoke-local", "nccl", 1, "plain-init-waits", "plain_rank", CUDA_VISIBLE_DEVICES="0,1")
+    done.says("could not connect the ranks in 1 s")
 
 
 def test_ranks_that_share_a_gpu_or_hold_slices_go_through_the_host(stand_in):

@@ -5,7 +5,7 @@
 
 #include <functional>
 
-#include "runtime/torch/files/safetensors_header.hpp"
+#include "runtime/torch/safetensors_header.hpp"
 #include "slurm/gpus.hpp"
 #include "slurm/request.hpp"
 #include "tests/unit/catch.hpp"

@@ -89,7 +89,7 @@ TEST_CASE("a bad flag is named with what it takes") {
   CHECK_THROWS_WITH(options_of("--global-batch 8 --batch-per-gpu 8"), contains("not both"));
   CHECK_THROWS_WITH(find_model("vgg"), contains("resnet18"));
   CHECK(options_of("--gpu-memory-limit 1.5GiB").memory_limit == 3 << 29);
-  CHECK(options_of("--checkpoint-every 2m").checkpoint_period.count() == 120);
+  CHECK(options_of("--checkpoint-every 2m").pace.checkpoint_period.count() == 120);
   CHECK(!options_of("--sync-bn=false").sync_bn);
 }
 

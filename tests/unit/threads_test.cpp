@@ -2,11 +2,12 @@
 
 #include <atomic>
 
+#include "runtime/folder/checkpoints.hpp"
+#include "runtime/folder/lock.hpp"
 #include "tests/unit/catch.hpp"
 #include "tests/unit/scratch.hpp"
 #include "topology/bind.hpp"
 #include "trainer/data/thread_pool.hpp"
-#include "yoke/torch/run_folder.hpp"
 
 using namespace yoke;
 
@@ -27,9 +28,9 @@ TEST_CASE("the loader's threads do each piece of work once") {
 
 TEST_CASE("checkpoints are written in the background, under a lock") {
   const Scratch scratch;
-  const FolderLock lock(scratch.path());
+  const folder::Lock lock(scratch.path());
   std::atomic<int> progress = 0;
-  Checkpoints checkpoints(scratch.path() / "checkpoints", [&] { ++progress; });
+  folder::Checkpoints checkpoints(scratch.path() / "checkpoints", [&] { ++progress; });
   for (int step = 1; step <= 6; ++step)
     checkpoints.save({step, "{}", std::string(100, static_cast<char>(step))}, 2, {});
   checkpoints.check(true);
@@ -37,5 +38,5 @@ TEST_CASE("checkpoints are written in the background, under a lock") {
   CHECK(checkpoints.load(notes, false).value_or(Checkpoint{}).tensors == std::string(100, 6));
   CHECK(std::distance(std::filesystem::directory_iterator(scratch.path() / "checkpoints"), {}) == 4);
   CHECK(progress > 6);
-  CHECK_THROWS_WITH(FolderLock(scratch.path()), contains("another run is writing"));
+  CHECK_THROWS_WITH(folder::Lock(scratch.path()), contains("another run is writing"));
 }

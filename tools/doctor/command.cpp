@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <iostream>
 
+#include "slurm/gpus.hpp"
 #include "slurm/site.hpp"
 #include "slurm/step.hpp"
 #include "tools/command_line.hpp"
@@ -82,9 +83,7 @@ Words network_command(bool is_rank, bool on_cpus, const Environment& environment
   Words command{installed_file("libexec/yoke/yoke-network-test")};
   if (on_cpus) command.emplace_back("--cpu");
   if (is_rank) return command;
-  const bool has_gpus = environment.contains("CUDA_VISIBLE_DEVICES") ? !environment.at("CUDA_VISIBLE_DEVICES").empty()
-                                                                     : !topology::driver_gpus(false).empty();
-  if (!has_gpus) command.insert(command.begin(), "-n2");
+  if (!slurm::sees_a_gpu(environment)) command.insert(command.begin(), "-n2");
   command.insert(command.begin(), {installed_file("bin/yrun"), "--yoke-local"});
   return command;
 }
@@ -135,10 +134,10 @@ int doctor_command(const Words& arguments) {
   const bool checks = is_zero("LOCAL_RANK", "SLURM_LOCALID");
   const bool speaks = alone ? checks : is_zero("RANK", "SLURM_PROCID");
   auto diagnosis = checks ? check_node(environment) : Diagnosis{};
+  if (alone) diagnosis.entries.push_back({"all-reduce", {not_checked, "as --no-all-reduce was given"}});
   try {
-    if (alone) throw std::runtime_error("as --no-all-reduce was given");
-    test_network(diagnosis, network_command(is_rank, device == "cpu", environment), environment, speaks);
-  } catch (const std::runtime_error& error) {
+    if (!alone) test_network(diagnosis, network_command(is_rank, device == "cpu", environment), environment, speaks);
+  } catch (const std::runtime_error& error) {  // the runtime is not installed
     diagnosis.entries.push_back({"all-reduce", {not_checked, error.what()}});
   }
   if (!speaks) return 0;

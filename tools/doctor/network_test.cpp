@@ -157,6 +157,4 @@ int test(World& world) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
-  return run(argc, argv, {argc > 1 ? Device::cpu : Device::automatic, patience}, test);
-}
+int main(int argc, char** /*argv*/) { return run({argc > 1 ? Device::cpu : Device::automatic, patience}, test); }

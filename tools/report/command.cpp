@@ -4,6 +4,7 @@
 #include "tools/commands.hpp"
 #include "tools/report/page.hpp"
 #include "tools/scale/study_file.hpp"
+#include "topology/durable.hpp"
 #include "topology/text.hpp"
 
 namespace yoke::tools {
@@ -33,7 +34,7 @@ int report_command(const Words& arguments) {
   for (const auto& run : runs) fmt::print("{}\n", join(verdict_lines(run), "\n"));
   if (study) fmt::print("Recommended: {}: {}.\n", counted(study->recommended, "GPU"), study->reason);
   if (file.empty()) file = fs::path(folders[0]) / "report.html";
-  replace_file(file, report_page(runs, study));
+  write_atomically(file, report_page(runs, study));
   fmt::print("wrote  {}\n", file);
   return 0;
 }

@@ -54,9 +54,13 @@ std::string verdict_box(const ReportedRun& run) {
                      has_alarm(run) ? " alarm" : "", rows);
 }
 
+std::string unit_of(const Runs& runs) {
+  return std::ranges::all_of(runs, [](const ReportedRun& run) { return run.summary.of_images; }) ? "Images" : "Samples";
+}
+
 std::string comparison(const Runs& runs) {
-  std::string html =
-      "<table><tr><th>Run<th>Model<th>Ranks<th>Batch<th>Steps<th>Accuracy<th>Images/s<th>Main loss<th>Status";
+  auto html = "<table><tr><th>Run<th>Model<th>Ranks<th>Batch<th>Steps<th>Accuracy<th>" + unit_of(runs) +
+              "/s<th>Main loss<th>Status";
   for (std::size_t i = 0; i < runs.size(); ++i) {
     const auto& run = runs[i].summary;
     auto cause = run.verdict.cause == "too_short" ? "" : run.verdict.cause;
@@ -70,7 +74,7 @@ std::string comparison(const Runs& runs) {
   return html + "</table>\n";
 }
 
-std::string curve_chart(const Runs& runs, const char* title, Curve Curves::* curve, Style style, Scale scale) {
+std::string curve_chart(const Runs& runs, const std::string& title, Curve Curves::* curve, Style style, Scale scale) {
   Chart chart{title, "samples seen", {}, scale};
   for (const auto& run : runs)
     chart.series.push_back({run.name, run.curves.*curve, colour(chart.series.size()), style});
@@ -139,7 +143,7 @@ std::string report_page(const Runs& runs, const std::optional<Study>& study) {
           curve_chart(runs, "Training loss", &Curves::loss, Style::line, Scale::log_if_wide) +
           curve_chart(runs, "Validation accuracy, %", &Curves::accuracy, Style::dots, Scale::fitted) +
           curve_chart(runs, "Learning rate", &Curves::rate, Style::line, Scale::from_zero) +
-          curve_chart(runs, "Images a second", &Curves::throughput, Style::line, Scale::from_zero) +
+          curve_chart(runs, unit_of(runs) + " a second", &Curves::throughput, Style::line, Scale::from_zero) +
           scaling_chart(runs, study) + "</div>\n";
   for (const auto& run : runs) {
     if (runs.size() > 1 || study) html += "<h2>" + escaped(run.name) + "</h2>" + verdict_box(run);

@@ -10,6 +10,7 @@
 #include "tools/commands.hpp"
 #include "tools/scale/spreadsheet.hpp"
 #include "tools/scale/study_file.hpp"
+#include "topology/durable.hpp"
 #include "topology/text.hpp"
 
 namespace yoke::tools {
@@ -97,7 +98,7 @@ std::vector<Trial> run_trials(const TrialPlan& plan, const std::set<int>& counts
     std::cerr << (trial.failure.empty()
                       ? fmt::format("{:.0f} img/s\n", trial.images_per_second)
                       : fmt::format("failed; see {}\n  {}\n", (trial.folder / "log").string(), trial.failure));
-    replace_file(plan.folder / study_file, study_json(study_of(trials, least_efficiency), trials));
+    write_atomically(plan.folder / study_file, study_json(study_of(trials, least_efficiency), trials));
   }
   return trials;
 }
@@ -175,10 +176,11 @@ int scale_command(const Words& arguments) {
   if (from_file) {
     result = study(read_measurements(file), std::nullopt, least_efficiency);
     if (!out.empty()) fs::create_directories(out);
-    if (!out.empty()) replace_file(fs::path(out) / study_file, study_json(result, {}));
+    if (!out.empty()) write_atomically(fs::path(out) / study_file, study_json(result, {}));
   } else {
     const auto counts = read_counts(list, plan);
     check(plan);
+    plan.on_cpus = counts_cpu_ranks(plan);
     plan.folder = out.empty() ? fmt::format("runs/scale-{:%Y%m%d-%H%M%S}", fmt::localtime(std::time(nullptr))) : out;
     fs::create_directories(plan.folder);
     trials = run_trials(plan, counts, least_efficiency);

@@ -13,6 +13,8 @@
 #include <span>
 #include <tuple>
 
+#include "topology/text.hpp"
+
 namespace yoke::tools {
 namespace {
 
@@ -73,15 +75,13 @@ Terms fit(std::span<const Measurement> points) {
   return best;
 }
 
-std::string gpus_text(int count) { return fmt::format("{} GPU{}", count, count == 1 ? "" : "s"); }
-
 std::string reason_for(const std::vector<Count>& counts, std::size_t chosen, double least_efficiency) {
   const auto& best = counts[chosen];
   if (counts.size() == 1) return "it is the only count that was measured";
   const auto& next = counts[chosen + 1];
   const auto merit = chosen == 0 ? fmt::format("no larger count reaches {:.0f}% efficiency", 100 * least_efficiency)
                                  : fmt::format("{:.1f} times as fast as {}, at {:.0f}% efficiency", best.speed_up,
-                                               gpus_text(counts[0].gpus), 100 * best.efficiency);
+                                               counted(counts[0].gpus, "GPU"), 100 * best.efficiency);
   if (next.predicted) {
     return fmt::format("{}, and the most that was measured. {} are predicted to reach {:.0f}%{}", merit, next.gpus,
                        100 * next.efficiency, next.efficiency >= least_efficiency ? ", so try them too" : "");

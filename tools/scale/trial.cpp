@@ -10,9 +10,9 @@
 #include <system_error>
 #include <thread>
 
+#include "slurm/gpus.hpp"
 #include "slurm/site.hpp"
 #include "topology/bind.hpp"
-#include "topology/driver.hpp"
 #include "topology/text.hpp"
 
 namespace yoke::tools {
@@ -29,13 +29,10 @@ fs::path fresh_folder(const fs::path& parent, int gpus) {
   return folder;
 }
 
-/// With neither Slurm nor a GPU, a rank on CPUs stands for each.
-bool counts_cpu_ranks(Words yrun, const Environment& environment) {
-  yrun.insert(yrun.end(), {"--yoke-dry-run", "true"});
-  const auto answer = capture(yrun, environment, 60s);
-  if (!answer || answer->out.find(" --local ") == std::string::npos) return false;
-  return environment.contains("CUDA_VISIBLE_DEVICES") ? environment.at("CUDA_VISIBLE_DEVICES").empty()
-                                                      : topology::driver_gpus(false).empty();
+Words yrun_command(const TrialPlan& plan) {
+  Words command{installed_file("bin/yrun")};
+  command.insert(command.end(), plan.srun_options.begin(), plan.srun_options.end());
+  return command;
 }
 
 /// In a job, a step would inherit its numbers of tasks, GPUs and nodes. This takes the fewest nodes that will do.
@@ -73,7 +70,7 @@ pid_t start(const Words& command, const Environment& environment, const fs::path
 int stop_when_measured(pid_t child, const fs::path& folder, double seconds) {
   int status = 0;
   bool queued = false;
-  for (bool stopping = false; waitpid(child, &status, WNOHANG) == 0; std::this_thread::sleep_for(100ms)) {
+  for (bool stopping = false; waitpid(child, &status, WNOHANG) == 0; std::this_thread::sleep_for(300ms)) {
     if (!queued && read_file(folder / "log").value_or("").find("queued and waiting") != std::string::npos) {
       queued = write_all(STDERR_FILENO, "(in Slurm's queue) ");
     }
@@ -110,13 +107,21 @@ void measure(Trial& trial) {
 
 }  // namespace
 
+bool counts_cpu_ranks(const TrialPlan& plan) {
+  const auto environment = current_environment();
+  auto command = yrun_command(plan);
+  command.insert(command.end(), {"--yoke-dry-run", "true"});
+  const auto answer = capture(command, environment, 60s);
+  const auto planned = answer ? words(answer->out) : Words{};
+  return !planned.empty() && std::ranges::count(planned, "srun") == 0 && !slurm::sees_a_gpu(environment);
+}
+
 Trial run_trial(const TrialPlan& plan, int gpus) {
   Trial trial{gpus, fresh_folder(plan.folder, gpus)};
   auto environment = current_environment();
-  Words command{installed_file("bin/yrun")};
-  command.insert(command.end(), plan.srun_options.begin(), plan.srun_options.end());
+  auto command = yrun_command(plan);
   auto cpus = topology::current_cpus();
-  if (counts_cpu_ranks(command, environment)) {
+  if (plan.on_cpus) {
     command.push_back(fmt::format("--ntasks={}", gpus));
     // As many for each rank in every trial.
     cpus.resize(std::min(cpus.size(), gpus * std::max<std::size_t>(1, cpus.size() / plan.most_gpus)));
@@ -130,7 +135,7 @@ Trial run_trial(const TrialPlan& plan, int gpus) {
   const auto log = trial.folder / "log";
   const int status = stop_when_measured(start(command, environment, log, cpus), trial.folder, plan.seconds);
   try {
-    if (status != 0 && status != 75) throw std::invalid_argument(last_complaint(log, status));
+    if (status != 0 && status != stopped_with_checkpoint) throw std::invalid_argument(last_complaint(log, status));
     measure(trial);
   } catch (const std::invalid_argument& error) {
     trial.failure = error.what();

@@ -9,6 +9,7 @@ struct TrialPlan {
   Words srun_options, program;
   std::string gpu_type;  ///< with its colon, or empty
   int most_gpus = 1;
+  bool on_cpus = false;  ///< a rank on CPUs stands for each GPU
   double seconds = 0;
   std::filesystem::path folder;
 };
@@ -20,6 +21,9 @@ struct Trial {
   RunSummary summary{};
   double images_per_second = 0;  ///< in the second half, when kernels have been chosen
 };
+
+/// Whether there is neither Slurm nor a GPU.
+bool counts_cpu_ranks(const TrialPlan& plan);
 
 /// Trains through yrun in a fresh folder below the plan's, and stops the run once it has trained for long enough.
 Trial run_trial(const TrialPlan& plan, int gpus);

@@ -11,7 +11,6 @@
 
 #include "trainer/data/arrays.hpp"
 #include "trainer/data/listing.hpp"
-#include "yoke/job.hpp"
 
 namespace yoke::trainer {
 namespace {

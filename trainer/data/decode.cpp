@@ -1,10 +1,7 @@
 #include <fmt/core.h>
 #include <png.h>
-#include <stb/stb_image.h>
 #include <webp/decode.h>
 
-#include <algorithm>
-#include <cstring>
 #include <memory>
 #include <stdexcept>
 
@@ -22,14 +19,6 @@ Format format_of(std::string_view start) {
   // Text may begin with "BM" too, but holds no zeros.
   const bool bmp = start.starts_with("BM") && start.size() >= 18 && start[16] == 0 && start[17] == 0;
   return bmp || start.starts_with("GIF87a") || start.starts_with("GIF89a") ? Format::bmp_or_gif : Format::none;
-}
-
-Image over_white(const std::uint8_t* rgba, int width, int height) {
-  Image image{width, height, std::vector<std::uint8_t>(std::size_t{3} * width * height)};
-  for (std::size_t i = 0; i < image.rgb.size(); i += 3, rgba += 4) {
-    for (int c = 0; c < 3; ++c) image.rgb[i + c] = (rgba[c] * rgba[3] + 255 * (255 - rgba[3]) + 127) / 255;
-  }
-  return image;
 }
 
 Image decode_png(std::string_view file) {
@@ -57,46 +46,17 @@ Image decode_webp(std::string_view file) {
   return over_white(rgba.get(), features.width, features.height);
 }
 
-/// stb serves the two formats that have no small library of their own. It reads zeros past the end of a file, so the
-/// end is watched for here.
-struct Source {
-  std::string_view rest;
-  bool overran = false;
-
-  std::size_t advance(int bytes) {
-    const auto taken = std::min<std::size_t>(std::max(bytes, 0), rest.size());
-    rest.remove_prefix(taken);
-    overran |= taken == 0 && bytes > 0;
-    return taken;
-  }
-};
-
-Image decode_bmp_or_gif(std::string_view file) {
-  int width = 0;
-  int height = 0;
-  const auto* bytes = reinterpret_cast<const stbi_uc*>(file.data());
-  if (stbi_info_from_memory(bytes, static_cast<int>(file.size()), &width, &height, nullptr) == 0) {
-    throw std::runtime_error("damaged or unsupported header");
-  }
-  check_pixel_count(width, std::abs(static_cast<std::int64_t>(height)));
-  Source source{file};
-  const stbi_io_callbacks callbacks{[](void* from, char* into, int size) {
-                                      const char* start = static_cast<Source*>(from)->rest.data();
-                                      const auto taken = static_cast<Source*>(from)->advance(size);
-                                      std::memcpy(into, start, taken);
-                                      return static_cast<int>(taken);
-                                    },
-                                    [](void* from, int size) { static_cast<Source*>(from)->advance(size); },
-                                    [](void* from) { return static_cast<Source*>(from)->rest.empty() ? 1 : 0; }};
-  const std::unique_ptr<stbi_uc, decltype(&stbi_image_free)> rgba(
-      stbi_load_from_callbacks(&callbacks, &source, &width, &height, nullptr, 4), stbi_image_free);
-  if (!rgba || source.overran) throw std::runtime_error("damaged or cut short");
-  return over_white(rgba.get(), width, height);
-}
-
 }  // namespace
 
 bool is_image(std::string_view start) { return format_of(start) != Format::none; }
+
+Image over_white(const std::uint8_t* rgba, int width, int height) {
+  Image image{width, height, std::vector<std::uint8_t>(std::size_t{3} * width * height)};
+  for (std::size_t i = 0; i < image.rgb.size(); i += 3, rgba += 4) {
+    for (int c = 0; c < 3; ++c) image.rgb[i + c] = (rgba[c] * rgba[3] + 255 * (255 - rgba[3]) + 127) / 255;
+  }
+  return image;
+}
 
 void check_pixel_count(std::int64_t width, std::int64_t height) {
   if (width < 1 || height < 1 || width > most_pixels / height) {

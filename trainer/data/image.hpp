@@ -24,6 +24,8 @@ Image decode_image(std::string_view file, int least_side);
 
 // The parts of decode_image.
 Image decode_jpeg(std::string_view file, int least_side);
+Image decode_bmp_or_gif(std::string_view file);
+Image over_white(const std::uint8_t* rgba, int width, int height);
 void check_pixel_count(std::int64_t width, std::int64_t height);
 
 /// A part of an image, in pixels.

@@ -7,19 +7,14 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
-#include <utility>
-
 #include "yoke/torch/device.hpp"
 
 namespace yoke::trainer {
 namespace {
 
 OptimizerOptions optimizer_options(const Settings& settings) {
-  using Kind = OptimizerOptions::Kind;
-  return {settings.optimizer == OptimizerKind::sgd    ? Kind::sgd
-          : settings.optimizer == OptimizerKind::adam ? Kind::adam
-                                                      : Kind::adamw,
-          settings.momentum, settings.nesterov, settings.weight_decay, settings.precision == Precision::fp16};
+  return {settings.optimizer, settings.momentum, settings.nesterov, settings.weight_decay,
+          settings.precision == Precision::fp16};
 }
 
 }  // namespace
@@ -85,6 +80,9 @@ void Learner::update() {
   timeline_.end(Phase::update);
 }
 
+// Every sample of the run weighs the same, in a short batch too.
+void Learner::begin() { sample_weight_.fill_(1 / static_cast<double>(settings_.global_batch)); }
+
 void Learner::set_inputs(const Step& step) {
   // Dropout's numbers then need no place in a checkpoint.
   auto generator = at::globalContext().defaultGenerator(device_);
@@ -92,10 +90,6 @@ void Learner::set_inputs(const Step& step) {
       Random({static_cast<std::uint64_t>(settings_.seed), static_cast<std::uint64_t>(step.number),
               static_cast<std::uint64_t>(world_.rank())})
           .next());
-  // Every sample of the run weighs the same, in a short batch too.
-  if (std::exchange(weighted_for_, settings_.global_batch) != settings_.global_batch) {
-    sample_weight_.fill_(1 / static_cast<double>(settings_.global_batch));
-  }
   rate_.fill_(step.rate);
   if (network_.follows_run_fraction()) run_fraction_.fill_(step.run_fraction);
 }
@@ -112,12 +106,11 @@ Learner::Outcome Learner::step(const Step& step) {
   auto raw = feeder_.fetch();
   if (replayer_ && step.regular && is_whole_everywhere(raw)) {
     const auto whole_step = [&](const RawBatch& on_device) {
-      gradients_.clear();  // of a capture that failed half way
       auto loss = learn_piece(on_device, true);
       update();
       return loss;
     };
-    return {replayer_->run(raw, whole_step), std::ssize(raw.samples)};
+    return {replayer_->run(raw, whole_step, [&] { gradients_.clear(); }), std::ssize(raw.samples)};
   }
   Outcome outcome;
   for (std::int64_t piece = 1; piece <= step.pieces; ++piece) {

@@ -28,9 +28,11 @@ class Learner {
     std::int64_t samples = 0;
   };
 
-  /// `settings` may change until the first step. With `use_graph`, regular steps are replayed from a CUDA graph.
+  /// `settings` may change until begin(). With `use_graph`, regular steps are replayed from a CUDA graph.
   Learner(World& world, Network& network, Feeder& feeder, const Settings& settings, c10::Device device, bool use_graph);
 
+  /// Before the first step.
+  void begin();
   /// Collective.
   Outcome step(const Step& step);
 
@@ -62,7 +64,6 @@ class Learner {
   at::Tensor no_loss_;
   /// What varies is on the device, where a graph finds it.
   at::Tensor sample_weight_, rate_, run_fraction_;
-  std::int64_t weighted_for_ = 0;  ///< the global batch that sample_weight_ is set for
   Timeline timeline_;
   std::optional<Replayer> replayer_;
 };

@@ -58,6 +58,7 @@ Network::Network(Graph graph, c10::Device device)
   std::int64_t channels = 0;
   for (const auto& layer : layers) {
     if (layer.kind == Kind::batch_norm) channels += layer.shape.channels;
+    follows_run_fraction_ |= layer.kind == Kind::drop_path;
     for (const auto input : layer.inputs) ++readers_[input];
   }
   statistics_ = at::zeros({2, channels}, device);
@@ -176,10 +177,6 @@ NamedTensors Network::state(std::int64_t steps) const {
     state[name + ".num_batches_tracked"] = at::full({}, steps, at::kLong);
   }
   return state;
-}
-
-bool Network::follows_run_fraction() const {
-  return std::ranges::count(graph_.layers(), Kind::drop_path, &Layer::kind) > 0;
 }
 
 std::vector<std::string> Network::head_names() const {

@@ -37,7 +37,7 @@ class Network {
   [[nodiscard]] NamedTensors state(std::int64_t steps) const;
 
   /// Whether any layer reads Pass::run_fraction.
-  [[nodiscard]] bool follows_run_fraction() const;
+  [[nodiscard]] bool follows_run_fraction() const { return follows_run_fraction_; }
 
   /// The layers that turn features into classes.
   [[nodiscard]] std::vector<std::string> head_names() const;
@@ -54,6 +54,7 @@ class Network {
   std::vector<Tensors> tensors_;
   std::vector<int> readers_;  ///< of each layer's output
   std::vector<bool> for_inference_, in_place_;
+  bool follows_run_fraction_ = false;
   NamedTensors parameters_;
   std::vector<at::Tensor> in_order_;
   at::Tensor statistics_;

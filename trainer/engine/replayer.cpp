@@ -15,8 +15,11 @@ constexpr int runs_before_capture = 3;
 Replayer::Replayer(World& world, Timeline& timeline, c10::Device device)
     : world_(world), timeline_(timeline), device_(device) {}
 
-at::Tensor Replayer::run(const RawBatch& input, const Step& step) {
-  if (eager_runs_ == runs_before_capture && !graph_ && failure_.empty()) capture(step);
+at::Tensor Replayer::run(const RawBatch& input, const Step& step, const std::function<void()>& undo) {
+  if (eager_runs_ == runs_before_capture && !graph_ && failure_.empty()) {
+    capture(step);
+    if (!graph_) undo();
+  }
   if (!graph_) {
     input_ = input.to(device_);
     timeline_.end(Phase::data);

@@ -18,8 +18,8 @@ class Replayer {
 
   Replayer(World& world, Timeline& timeline, c10::Device device);
 
-  /// Collective.
-  at::Tensor run(const RawBatch& input, const Step& step);
+  /// Collective. `undo` clears what a capture that failed half way has left of the step.
+  at::Tensor run(const RawBatch& input, const Step& step, const std::function<void()>& undo);
 
   /// Collective: the shape is about to change.
   void forget();

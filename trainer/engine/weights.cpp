@@ -14,11 +14,7 @@ constexpr auto card_key = "yoke";
 }  // namespace
 
 Weights read_weights(World& world, const std::string& path) {
-  std::string bytes;
-  world.together([&] {
-    if (world.rank() == 0) bytes = encode_safetensors(load_safetensors(path));
-  });
-  auto file = decode_safetensors(world.broadcast(std::move(bytes)));
+  auto file = load_safetensors(world, path);
   Weights weights{path, std::move(file.tensors), {}};
   world.together([&] {
     if (file.metadata.contains(card_key)) weights.card = parse_card(file.metadata[card_key]);
@@ -58,14 +54,6 @@ bool load_weights(const Weights& weights, const Network& network, const std::str
     tensor.copy_(given->second);
   }
   return new_classes;
-}
-
-NamedTensors with_prefix(const NamedTensors& tensors, const std::string& prefix) {
-  NamedTensors found;
-  for (const auto& [name, tensor] : tensors) {
-    if (name.starts_with(prefix)) found[name.substr(prefix.size())] = tensor;
-  }
-  return found;
 }
 
 }  // namespace yoke::trainer

@@ -23,7 +23,4 @@ std::string encode_weights(const NamedTensors& state, const ModelCard& card);
 /// they did. Auxiliary heads may be absent. Throws std::invalid_argument, naming the first tensor that does not fit.
 bool load_weights(const Weights& weights, const Network& network, const std::string& model, bool new_classes);
 
-/// The tensors whose names begin with `prefix`, without it.
-NamedTensors with_prefix(const NamedTensors& tensors, const std::string& prefix);
-
 }  // namespace yoke::trainer

@@ -8,14 +8,6 @@
 #include <utility>
 
 namespace yoke::trainer {
-namespace {
-
-std::string share_of(std::int64_t global, int ranks) {
-  const auto most = share(global, 0, ranks).count;
-  return global % ranks == 0 ? std::to_string(most) : fmt::format("{} or {}", most - 1, most);
-}
-
-}  // namespace
 
 Console::Console(const World& world, bool quiet)
     : speaks_(world.rank() == 0),
@@ -62,7 +54,7 @@ void Console::show_placement(const World& world, const std::string& device) {
 void Console::show_arithmetic(const Settings& settings, int ranks, std::int64_t epoch_size,
                               const std::string& batch_reason) {
   const auto global = settings.global_batch;
-  auto batch = fmt::format("batch  {} a rank x {} = {}", share_of(global, ranks), ranks, global);
+  auto batch = "batch  " + describe_batch(global, ranks);
   if (settings.micro_batch < share(global, 0, ranks).count) {
     batch += fmt::format(", accumulated in pieces of {}", settings.micro_batch);
   }
@@ -70,18 +62,10 @@ void Console::show_arithmetic(const Settings& settings, int ranks, std::int64_t 
   if (!batch_reason.empty()) say("       " + batch_reason);
 
   const auto& schedule = settings.schedule;
-  const auto ratio = fmt::format("{}/{}", global, settings.lr_batch);
-  auto rate = settings.lr_scaling == Scaling::none
-                  ? fmt::format("rate   {:.4g}, not scaled", schedule.peak)
-                  : fmt::format("rate   {:.4g} x {} = {:.4g}", settings.lr,
-                                settings.lr_scaling == Scaling::sqrt ? "sqrt(" + ratio + ')' : ratio, schedule.peak);
-  if (schedule.warmup_samples > 0) {
-    rate += fmt::format(", warmed up from {:.4g} over {:.2g} epochs", schedule.start,
-                        static_cast<double>(schedule.warmup_samples) / static_cast<double>(epoch_size));
-  }
+  const auto rate = describe_rate(settings.lr, settings.lr_scaling, global, settings.lr_batch, schedule, epoch_size);
   const auto clipping =
       settings.max_gradient_norm > 0 ? fmt::format(", gradients clipped to {:g}", settings.max_gradient_norm) : "";
-  say(fmt::format("{}; {}, {}{}", rate, name_of(schedule.decay), name_of(settings.optimizer), clipping));
+  say(fmt::format("rate   {}; {}, {}{}", rate, name_of(schedule.decay), name_of(settings.optimizer), clipping));
 }
 
 std::string describe(const Score& score) {

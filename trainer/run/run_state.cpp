@@ -14,13 +14,14 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Schedule::Decay, {{Schedule::Decay::cosine, "cosine
                                                {Schedule::Decay::step, "step"},
                                                {Schedule::Decay::constant, "constant"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Schedule, start, peak, warmup_samples, total_samples, decay)
+NLOHMANN_JSON_SERIALIZE_ENUM(OptimizerKind, {{OptimizerKind::sgd, "sgd"},
+                                             {OptimizerKind::adam, "adam"},
+                                             {OptimizerKind::adamw, "adamw"}})
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Score, correct, total, loss)
 
 namespace trainer {
 NLOHMANN_JSON_SERIALIZE_ENUM(Precision,
                              {{Precision::fp32, "fp32"}, {Precision::bf16, "bf16"}, {Precision::fp16, "fp16"}})
-NLOHMANN_JSON_SERIALIZE_ENUM(OptimizerKind, {{OptimizerKind::sgd, "sgd"},
-                                             {OptimizerKind::adam, "adam"},
-                                             {OptimizerKind::adamw, "adamw"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Shape, channels, height, width)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Preprocessing, shape, crop_ratio, mean, std)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelCard, model, classes, preprocessing, data, val_fraction, seed)
@@ -28,7 +29,6 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Augmentation, padded_crop, resized_crop, flip
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Settings, model, optimizer, momentum, weight_decay, max_gradient_norm,
                                    label_smoothing, nesterov, sync_bn, compress, augment, precision, epochs, seed,
                                    global_batch, micro_batch, lr, lr_batch, lr_scaling, schedule)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Score, correct, total, loss)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunState, flags, card, data_fingerprint, world_size, settings, step, epoch, position,
                                    samples_seen, epoch_loss, epoch_samples, score, scored_step, best_step, best_correct,
                                    skipped_files)
@@ -70,12 +70,21 @@ ModelCard parse_card(const std::string& text) {
   throw std::invalid_argument("the description of the model is damaged");
 }
 
-RunState parse_state(const std::string& text) { return json::parse(text); }
+RunState parse_state(const std::string& text, const std::string& folder) {
+  const auto state = json::parse(text);
+  if (state.contains("card")) return state;
+  throw std::invalid_argument(folder + " holds a run of another program. Choose another folder with --out");
+}
 
 Flags run_flags(Flags flags) {
   std::erase_if(flags, [](const auto& flag) { return on_resume(flag.first) == OnResume::unrelated; });
   for (auto& [name, value] : flags) value = as_text(value);
   return flags;
+}
+
+std::filesystem::path folder_for(const Options& options) {
+  return options.out.empty() ? RunFolder::default_path(dumped(run_flags(options.flags)))
+                             : std::filesystem::path(options.out);
 }
 
 Resumption resume_flags(const RunState& stored, const Flags& given, const std::string& folder) {

@@ -9,6 +9,7 @@
 
 #include "trainer/data/dataset.hpp"
 #include "trainer/settings.hpp"
+#include "yoke/run_folder.hpp"
 
 namespace yoke::trainer {
 
@@ -27,11 +28,6 @@ std::string to_text(const ModelCard& card);
 
 /// Throws std::invalid_argument if it is not one.
 ModelCard parse_card(const std::string& text);
-
-struct Score {
-  std::int64_t correct = 0, total = 0;
-  double loss = 0;  ///< the mean
-};
 
 struct RunState {
   Flags flags;  ///< those that belong to the run
@@ -55,7 +51,8 @@ struct RunState {
 };
 
 std::string to_text(const RunState& state);
-RunState parse_state(const std::string& text);
+/// Throws std::invalid_argument if it is not the trainer's. `folder` is for that message.
+RunState parse_state(const std::string& text, const std::string& folder);
 
 struct Resumption {
   Flags flags;
@@ -68,5 +65,8 @@ Resumption resume_flags(const RunState& stored, const Flags& given, const std::s
 
 /// Those of the flags that belong to the run.
 Flags run_flags(Flags flags);
+
+/// --out, or else one that the same flags find again in the same job.
+std::filesystem::path folder_for(const Options& options);
 
 }  // namespace yoke::trainer

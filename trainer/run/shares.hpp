@@ -14,6 +14,7 @@ class Shares {
 
   /// A rank's part of a batch, which may be the short last one.
   [[nodiscard]] Range part(std::int64_t batch, int rank) const;
+  [[nodiscard]] const std::vector<std::int64_t>& counts() const { return counts_; }
   [[nodiscard]] std::int64_t smallest() const;
   [[nodiscard]] std::int64_t largest() const;
 

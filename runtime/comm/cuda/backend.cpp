@@ -2,12 +2,19 @@
 
 #include <array>
 #include <cstring>
+#include <future>
 
 #include "runtime/comm/cuda/nccl_communicator.hpp"
 #include "runtime/comm/cuda/staged_communicator.hpp"
 
 namespace yoke::comm::cuda {
 namespace {
+
+ncclUniqueId id_of(const std::string& bytes) {
+  ncclUniqueId id{};
+  bytes.copy(id.internal, sizeof id.internal);
+  return id;
+}
 
 class CudaBackend : public GpuBackend {
  public:
@@ -52,12 +59,27 @@ class CudaBackend : public GpuBackend {
 
   std::unique_ptr<Communicator> connect(const std::string& id, int rank, int size, health::Pulse& pulse,
                                         Fail fail) override {
-    ncclUniqueId unique{};
-    id.copy(unique.internal, sizeof unique.internal);
-    auto communicator = std::make_unique<Registered>(unique, rank, size, device_, pulse, std::move(fail));
+    auto communicator = std::make_unique<Registered>(id_of(id), rank, size, device_, pulse, std::move(fail));
     const std::lock_guard lock(mutex);
     current = communicator.get();
     return communicator;
+  }
+
+  // Only a communicator that does not block can be given up, so this one is made on a thread that can be left behind.
+  ncclComm* open_plain(const std::string& id, int rank, int size, health::Pulse& pulse) override {
+    std::packaged_task<ncclComm*()> opening([id, rank, size, device = device_] {
+      check(cudaSetDevice(device), "select the GPU");
+      ncclComm_t comm = nullptr;
+      const auto result = ncclCommInitRank(&comm, size, id_of(id), rank);
+      if (result != ncclSuccess) throw CommunicationError(explain("connect the ranks", result));
+      return comm;
+    });
+    auto opened = opening.get_future();
+    std::thread(std::move(opening)).detach();
+    for (health::Wait wait(pulse); opened.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready;) {
+      if (wait.expired()) throw CommunicationError(explain_time_out("connect the ranks", pulse));
+    }
+    return opened.get();
   }
 
   void abort() override {

@@ -26,11 +26,6 @@ ncclDataType_t nccl_type(DataType type) {
   return ncclFloat64;
 }
 
-std::string explain(const char* doing, ncclResult_t result) {
-  const std::string detail = ncclGetLastError(nullptr);
-  return fmt::format("NCCL cannot {}: {}{}", doing, ncclGetErrorString(result), detail.empty() ? "" : ". " + detail);
-}
-
 bool has_passed(const Owned<CUevent_st>& event) {
   const auto state = cudaEventQuery(event.get());
   if (state != cudaErrorNotReady) check(state, "run the GPU's work");
@@ -38,6 +33,16 @@ bool has_passed(const Owned<CUevent_st>& event) {
 }
 
 }  // namespace
+
+std::string explain(const char* doing, ncclResult_t result) {
+  const std::string detail = ncclGetLastError(nullptr);
+  return fmt::format("NCCL cannot {}: {}{}", doing, ncclGetErrorString(result), detail.empty() ? "" : ". " + detail);
+}
+
+std::string explain_time_out(const char* doing, const health::Pulse& pulse) {
+  return fmt::format("NCCL could not {} in {} s; run with NCCL_DEBUG=INFO, and check NCCL_SOCKET_IFNAME", doing,
+                     pulse.timeout.count());
+}
 
 NcclCommunicator::NcclCommunicator(const ncclUniqueId& id, int rank, int size, int device, health::Pulse& pulse,
                                    Fail fail)
@@ -79,11 +84,7 @@ void NcclCommunicator::call(const char* doing, const std::function<ncclResult_t(
   auto result = function();
   lock.unlock();
   for (int polls = 0; result == ncclInProgress; result = state(), ++polls) {
-    if (wait.expired()) {
-      throw CommunicationError(
-          fmt::format("NCCL could not {} in {} s; run with NCCL_DEBUG=INFO, and check NCCL_SOCKET_IFNAME", doing,
-                      pulse_.timeout.count()));
-    }
+    if (wait.expired()) throw CommunicationError(explain_time_out(doing, pulse_));
     polls < 1000 ? std::this_thread::yield() : std::this_thread::sleep_for(200us);
   }
   if (result != ncclSuccess) throw CommunicationError(explain(doing, result));

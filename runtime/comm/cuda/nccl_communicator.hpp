@@ -12,6 +12,9 @@
 
 namespace yoke::comm::cuda {
 
+std::string explain(const char* doing, ncclResult_t result);
+std::string explain_time_out(const char* doing, const health::Pulse& pulse);
+
 /// Collectives run on a stream of their own, which forks from the caller's and rejoins it. The host never waits for
 /// them, so a watchdog thread holds their deadline.
 class NcclCommunicator : public Communicator {

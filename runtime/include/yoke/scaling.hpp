@@ -4,6 +4,8 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
+#include <string>
 #include <vector>
 
 namespace yoke {
@@ -16,6 +18,7 @@ struct Range {
 /// A rank's part of `total` things. The parts are in rank order and differ by at most one.
 Range share(std::int64_t total, int rank, int ranks);
 
+enum class OptimizerKind { sgd, adam, adamw };
 enum class Scaling { linear, sqrt, none };
 
 /// What to multiply a rate by that is right for `rate_batch`, to use it at `global_batch`.
@@ -33,6 +36,18 @@ struct Schedule {
 
   [[nodiscard]] double rate_after(std::int64_t samples) const;
 };
+
+/// For a `rate` that is scaled by `factor`. By default the warm-up takes a twentieth of the run for each doubling of
+/// the rate, and at most 30% of it or the five epochs of Goyal et al.
+Schedule scaled_schedule(double rate, double factor, Schedule::Decay decay, std::int64_t epochs,
+                         std::int64_t epoch_size, std::optional<double> warmup_epochs);
+
+/// As in "128 a rank x 2 = 256".
+std::string describe_batch(std::int64_t global_batch, int ranks);
+
+/// As in "0.02 x 256/128 = 0.04, warmed up from 0.02 over 0.05 epochs".
+std::string describe_rate(double rate, Scaling scaling, std::int64_t global_batch, std::int64_t rate_batch,
+                          const Schedule& schedule, std::int64_t epoch_size);
 
 /// Random numbers that depend only on a key such as {seed, epoch, sample}: the same on every machine and in every
 /// release, which <random>'s distributions are not.

@@ -13,7 +13,8 @@
 
 namespace yoke {
 
-/// A step is `data` and `compute`, once for each piece; then `exchange`, what is left of the sum; then `update`.
+/// A step is `data` and `compute`, once for each piece; then `exchange`, what is left of the sum; and last `update`.
+/// All ranks have the same exchanges and updates.
 enum class Phase : std::uint8_t { data, compute, exchange, update, saving, validation };
 
 /// Seconds on this node's steady clock.
@@ -54,8 +55,15 @@ struct Workload {
     double speed_up = 1;
   };
 
+  /// What the program's settings are called, for the cures. `balance` is empty if it has no such thing.
+  struct Settings {
+    std::string batch, compress, balance, checkpoint_every, out;
+  };
+
+  Settings names;
   std::int64_t gradient_bytes = 0;  ///< as they travel
   bool compressed = false, balanced = false;
+  bool times_loading = true;                  ///< whether stretches have `reading` and `decoding`, if there is any
   std::optional<LargerBatch> larger_batch{};  ///< if one was tried
 };
 
@@ -69,13 +77,15 @@ struct Verdict {
 class Telemetry {
  public:
   /// Collective, just before the step after `step`.
-  Telemetry(World& world, const std::filesystem::path& folder, std::int64_t step, bool trace = false);
+  Telemetry(World& world, const std::filesystem::path& folder, std::int64_t step, Workload workload = {},
+            bool trace = false);
   ~Telemetry();
 
   /// Collective, a few times a second at most. Rank 0 names a slow rank on standard error.
   void add(const Stretch& stretch);
   /// Saving or validation, which is not part of the steps' time.
   void add_pause(Span span);
+  Workload& workload();
 
   [[nodiscard]] const std::vector<RankRecord>& ranks() const;
   [[nodiscard]] std::int64_t steps() const;
@@ -87,7 +97,7 @@ class Telemetry {
   /// The ranks whose own work took 1.5 times the median's in four of five stretches.
   [[nodiscard]] std::vector<int> stragglers() const;
 
-  [[nodiscard]] Verdict verdict(const Workload& workload) const;
+  [[nodiscard]] Verdict verdict() const;
 
  private:
   struct Account;

@@ -10,6 +10,8 @@
 
 #include "yoke/communicator.hpp"
 
+struct ncclComm;
+
 namespace yoke {
 
 enum class Device { automatic, cuda, cpu };
@@ -57,6 +59,13 @@ class World {
   /// For the memory of the device that computes.
   virtual Communicator& device() = 0;
 
+  /// Collective: a new NCCL communicator over all ranks, as ncclCommInitRank would give. It is the caller's to use and
+  /// destroy. Unless each rank has a GPU of its own, the job stops with status 2.
+  virtual ncclComm* open_nccl() = 0;
+
+  /// On rank 0, writes a line on standard error, after the program's name.
+  void say(const std::string& line) const;
+
   /// Collective: what each rank gave.
   std::vector<std::string> gather(const std::string& mine);
   /// Collective: what rank 0 gave.
@@ -65,8 +74,15 @@ class World {
   SharedMemory share(std::size_t bytes);
 
   /// Collective: runs `work`, which makes no collective call. If it throws on any rank, the first such error is printed
-  /// once and every rank leaves run(): with status 2 for std::invalid_argument, else 1.
+  /// once and the ranks stop(): with status 2 for std::invalid_argument, else 1.
   virtual void together(const std::function<void()>& work) = 0;
+
+  /// Collective: ends the program with this exit status. It throws something that is no std::exception; let that pass.
+  [[noreturn]] void stop(int status);
+
+  /// While it is on, a rank that makes no progress for the time-out is stuck, and signals are noted for stop_signal()
+  /// and have no other effect. Returns what it was.
+  virtual bool supervise(bool on) = 0;
 
   /// Says that this rank is not stuck. Any thread may call it. Collectives count as progress by themselves.
   virtual void progress() = 0;
@@ -77,8 +93,16 @@ class World {
   [[nodiscard]] virtual int stop_signal() const = 0;
 };
 
-/// Joins the job's other ranks, runs `body`, and returns the exit status for main().
-/// A process that is not yet a rank is first replaced by ranks that run the same command, one on each of its GPUs.
-int run(int argc, char** argv, const WorldOptions& options, const std::function<int(World&)>& body);
+/// Joins the job's other ranks, or ends the program with the reason. Call it first in main(), and keep the result to
+/// the end: a process that is not yet a rank is replaced by ranks that run the same command, one on each of its GPUs.
+///
+/// Supervision is off. YOKE_COMPUTE, if it is cpu or cuda, settles Device::automatic.
+[[nodiscard]] std::shared_ptr<World> join_world(const WorldOptions& options = {});
+
+/// The same around `body`, which is supervised and is unwound by stop(). Returns the exit status for main().
+int run(const WorldOptions& options, const std::function<int(World&)>& body);
+
+/// The bytes of memory that this job can still take on this node.
+std::int64_t available_memory();
 
 }  // namespace yoke

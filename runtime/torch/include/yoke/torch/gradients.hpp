@@ -9,6 +9,8 @@
 
 namespace yoke {
 
+class Buckets;
+
 /// Sums the gradients of all ranks while the backward pass is still running.
 ///
 ///     for (each piece but the last) loss(piece).backward();
@@ -18,7 +20,9 @@ namespace yoke {
 ///     optimizer.step(...);
 ///     sum.clear();
 ///
-/// A rank with no samples skips the backward passes and nothing else. A parameter with no gradient counts as zero.
+/// A rank with no samples skips the backward passes and nothing else. A parameter with no gradient counts as zero, and
+/// a pass may reach each only once. It does nothing on the host that a CUDA graph would miss. DataParallel has neither
+/// these limits nor that promise.
 class GradientSum {
  public:
   /// With `compress`, gradients travel as bfloat16.
@@ -32,7 +36,6 @@ class GradientSum {
   void clear();
 
  private:
-  class Buckets;
   std::unique_ptr<Buckets> buckets_;
 };
 

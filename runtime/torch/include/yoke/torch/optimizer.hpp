@@ -3,14 +3,13 @@
 #include <array>
 #include <vector>
 
+#include "yoke/scaling.hpp"
 #include "yoke/torch/tensors.hpp"
 
 namespace yoke {
 
 struct OptimizerOptions {
-  enum class Kind { sgd, adam, adamw };
-
-  Kind kind = Kind::sgd;
+  OptimizerKind kind = OptimizerKind::sgd;
   double momentum = 0.9;  ///< Adam's first beta
   bool nesterov = false;
   double weight_decay = 0;  ///< not applied to biases and batch-norm scales

@@ -6,7 +6,7 @@
 #include <map>
 #include <string>
 
-#include "yoke/communicator.hpp"
+#include "yoke/world.hpp"
 
 namespace yoke {
 
@@ -18,13 +18,17 @@ struct TensorFile {
   std::map<std::string, std::string> metadata;
 };
 
+bool can_store(c10::ScalarType type);
 std::string encode_safetensors(const TensorFile& file);
 
 /// Gives tensors on the CPU. Throws std::invalid_argument if the bytes are not a whole safetensors file.
 TensorFile decode_safetensors(std::string_view bytes);
 
-/// The same for a file, which the error names.
-TensorFile load_safetensors(const std::filesystem::path& path);
+/// Collective: rank 0 reads a file for all. If it cannot be used, the job stops with status 2.
+TensorFile load_safetensors(World& world, const std::filesystem::path& path);
+
+/// The tensors whose names begin with `prefix`, without it.
+NamedTensors with_prefix(const NamedTensors& tensors, const std::string& prefix);
 
 /// A checksum of names and values, whatever their device and layout.
 std::string digest(const NamedTensors& tensors);

@@ -1,0 +1,186 @@
+#include "runtime/torch/parallel/optimizers.hpp"
+
+#include <c10/util/Type.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <torch/optim/lbfgs.h>
+#include <torch/optim/sgd.h>
+#include <torch/serialize/archive.h>
+
+#include <algorithm>
+#include <set>
+#include <sstream>
+
+namespace yoke::parallel {
+namespace {
+
+using TorchOptimizer = torch::optim::Optimizer;
+
+std::string name_of(const TorchOptimizer& optimizer) {
+  const auto name = c10::demangle(typeid(optimizer).name());
+  return name.substr(name.rfind(':') + 1);
+}
+
+std::vector<double> rates_of(const TorchOptimizer& optimizer) {
+  std::vector<double> rates;
+  try {
+    for (const auto& group : optimizer.param_groups()) rates.push_back(group.options().get_lr());
+  } catch (const c10::Error&) {
+    rates.clear();  // its options do not define get_lr()
+  }
+  return rates;
+}
+
+Scaling usual_scaling(const TorchOptimizer& optimizer) {
+  if (dynamic_cast<const torch::optim::SGD*>(&optimizer) != nullptr) return Scaling::linear;
+  return dynamic_cast<const torch::optim::LBFGS*>(&optimizer) != nullptr ? Scaling::none : Scaling::sqrt;
+}
+
+/// A shared parameter is in an optimizer once for each of its names, and LibTorch would load a null state for it.
+void with_each_parameter_once(TorchOptimizer& optimizer, const std::function<void()>& work) {
+  std::vector<std::vector<at::Tensor>> lists;
+  std::set<const void*> seen;
+  for (auto& group : optimizer.param_groups()) {
+    lists.push_back(group.params());
+    std::erase_if(group.params(),
+                  [&](const at::Tensor& each) { return !seen.insert(each.unsafeGetTensorImpl()).second; });
+  }
+  work();
+  for (std::size_t i = 0; i < lists.size(); ++i) optimizer.param_groups()[i].params() = std::move(lists[i]);
+}
+
+/// LibTorch cannot save LBFGS's scratch list until the history is full. Each step makes it anew if there is none.
+void drop_scratch(TorchOptimizer& optimizer) {
+  for (auto& [parameter, state] : optimizer.state()) {
+    if (auto* lbfgs = dynamic_cast<torch::optim::LBFGSParamState*>(state.get())) lbfgs->al().reset();
+  }
+}
+
+}  // namespace
+
+Optimizers::Optimizers(DataParallel::Optimizers all, const DataParallelOptions& options)
+    : all_(std::move(all)), options_(options) {}
+
+std::vector<std::pair<std::string, at::Tensor>> Optimizers::parameters() const {
+  std::vector<std::pair<std::string, at::Tensor>> found;
+  for (std::size_t i = 0; i < all_.size(); ++i) {
+    const auto& groups = all_[i].get().param_groups();
+    for (std::size_t group = 0; group < groups.size(); ++group) {
+      for (std::size_t place = 0; const auto& tensor : groups[group].params()) {
+        found.emplace_back(fmt::format("optimizer{}.group{}.{}", i, group, place++), tensor);
+      }
+    }
+  }
+  return found;
+}
+
+Listing Optimizers::listing() const {
+  Listing listing;
+  for (const TorchOptimizer& optimizer : all_) {
+    std::vector<std::size_t> sizes;
+    for (const auto& group : optimizer.param_groups()) sizes.push_back(group.params().size());
+    listing.emplace_back(fmt::format("optimizer {}", listing.size()),
+                         fmt::format("{} over {} tensors", name_of(optimizer), fmt::join(sizes, " and ")));
+  }
+  return listing;
+}
+
+std::vector<std::vector<double>> Optimizers::rates() const {
+  std::vector<std::vector<double>> all;
+  for (const TorchOptimizer& optimizer : all_) all.push_back(rates_of(optimizer));
+  return all;
+}
+
+std::vector<std::string> Optimizers::scale_for(const Course& course) {
+  std::vector<std::string> lines;
+  for (std::size_t i = 0; i < all_.size(); ++i) {
+    const auto scaling = options_.scaling.value_or(usual_scaling(all_[i]));
+    const auto& factor = factors_.emplace_back(
+        scaled_schedule(1, rate_factor(scaling, course.global_batch, options_.batch), Schedule::Decay::constant,
+                        course.planned_epochs, course.samples, options_.warmup_epochs));
+    const auto& rates = course.first_rates[i];
+    if (rates.empty() && (factor.peak != 1 || factor.warmup_samples > 0)) {
+      throw std::invalid_argument(fmt::format(
+          "{}'s rate cannot be scaled: define get_lr() and set_lr() in its options, or set .scaling to Scaling::none",
+          name_of(all_[i])));
+    }
+    if (rates.empty()) continue;
+    if (i == 0) peak_rate_ = rates[0] * factor.peak;
+    lines.push_back(fmt::format(
+        "{}; {}",
+        describe_rate(rates[0], scaling, course.global_batch, options_.batch,
+                      {rates[0] * factor.start, rates[0] * factor.peak, factor.warmup_samples}, course.samples),
+        name_of(all_[i])));
+  }
+  return lines;
+}
+
+at::Tensor Optimizers::step(TorchOptimizer& optimizer, const std::function<at::Tensor()>& closure,
+                            std::int64_t samples_seen, double& rate) const {
+  const auto found = std::ranges::find(all_, &optimizer, [](TorchOptimizer& each) { return &each; });
+  if (found == all_.end()) {
+    throw std::logic_error(
+        "step() was given an optimizer that DataParallel was not; list them all, as in {first, second}");
+  }
+  const auto& factor = factors_[found - all_.begin()];
+  const double times = factor.rate_after(samples_seen);
+  const auto rates = rates_of(optimizer);
+  const auto scale_by = [&](double by) {
+    for (std::size_t i = 0; i < rates.size(); ++i) optimizer.param_groups()[i].options().set_lr(rates[i] * by);
+  };
+  rate = rates.empty() ? 0 : rates[0] * times;
+  scale_by(times);
+  auto loss = optimizer.step(closure);
+  scale_by(1);
+  return loss;
+}
+
+NamedTensors Optimizers::state() const {
+  NamedTensors all;
+  for (TorchOptimizer& optimizer : all_) {
+    torch::serialize::OutputArchive archive(std::make_shared<torch::jit::CompilationUnit>());
+    drop_scratch(optimizer);
+    with_each_parameter_once(optimizer, [&] { optimizer.save(archive); });
+    std::ostringstream stream;
+    archive.save_to(stream);
+    auto bytes = std::move(stream).str();
+    all.emplace(std::to_string(all.size()), at::from_blob(bytes.data(), {std::ssize(bytes)}, at::kByte).clone());
+  }
+  return all;
+}
+
+void Optimizers::restore(const NamedTensors& state, const std::vector<std::vector<double>>& first_rates,
+                         c10::Device device, std::vector<std::string>& notes) const {
+  for (std::size_t i = 0; i < all_.size(); ++i) {
+    TorchOptimizer& optimizer = all_[i];
+    const auto own = optimizer.param_groups();
+    const auto wanted = rates_of(optimizer);
+    const auto& bytes = state.at(std::to_string(i));
+    torch::serialize::InputArchive archive;
+    try {
+      archive.load_from(static_cast<const char*>(bytes.const_data_ptr()), bytes.nbytes(), device);
+      with_each_parameter_once(optimizer, [&] { optimizer.load(archive); });
+    } catch (const c10::Error& error) {
+      throw std::invalid_argument(fmt::format(
+          "{} cannot load its state: {}. It must have all its groups from the start", name_of(optimizer), error.msg()));
+    }
+    if (archive.keys().empty()) {
+      notes.push_back(
+          fmt::format("{} defines no save() and load(), so any state of it starts anew", name_of(optimizer)));
+    }
+    const auto reached = rates_of(optimizer);
+    for (std::size_t group = 0; group < own.size(); ++group) {
+      auto options = own[group].options().clone();
+      if (group < wanted.size() && group < first_rates[i].size()) {
+        const double first = first_rates[i][group];
+        const bool moved = wanted[group] != first;
+        if (moved)
+          notes.push_back(fmt::format("now {}'s rate is {} (was {})", name_of(optimizer), wanted[group], first));
+        options->set_lr(!moved ? reached[group] : first == 0 ? wanted[group] : reached[group] / first * wanted[group]);
+      }
+      optimizer.param_groups()[group].set_options(std::move(options));
+    }
+  }
+}
+
+}  // namespace yoke::parallel

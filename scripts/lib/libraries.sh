@@ -1,0 +1,31 @@
+# shellcheck shell=bash disable=SC2154 # $cache belongs to common.sh, and $missing to packages.sh
+# For a user who cannot install packages: gets the libraries and tools that are missing from conda-forge, into the cache.
+# The compiler, Slurm and PMIx must be the site's own.
+
+declare -A conda_names=(
+  [cmake]=cmake [ninja-build]=ninja [libucx-dev]=ucx [libhwloc-dev]=libhwloc [libhwloc-plugins]=libhwloc [libfmt-dev]=fmt
+  [nlohmann-json3-dev]=nlohmann_json [libboost-program-options-dev]=libboost-devel [zlib1g-dev]=zlib
+  [libjpeg-dev]=libjpeg-turbo [libpng-dev]=libpng [libwebp-dev]=libwebp-base [libexif-dev]=libexif [catch2]=catch2
+  [patchelf]=patchelf
+)
+
+# Takes them off $missing, and adds their folder to $prefixes and to the search paths.
+get_missing_from_conda() {
+  local home=$cache/libraries wanted=() rest=() package conda
+  for package in "${missing[@]}"; do
+    if [[ -v conda_names[$package] ]]; then wanted+=("${conda_names[$package]}"); else rest+=("$package"); fi
+  done
+  ((${#wanted[@]} > 0 && ${#rest[@]} == 0)) || return 0
+  if [[ ! -e $home/complete ]] || printf '%s\n' "${wanted[@]}" | grep -qvxFf "$home/complete"; then
+    conda=$(command -v micromamba || command -v mamba || command -v conda || echo "${CONDA_EXE:-}")
+    [[ -n $conda ]] || die 1 "cannot install what is missing: ${missing[*]} (Debian's names). Load their modules," \
+      "ask an administrator, or put conda or micromamba on your PATH and they come from conda-forge"
+    say "about to install from conda-forge in $home: ${wanted[*]}"
+    rm -rf "$home"
+    "$conda" create --quiet --yes --prefix "$home" --override-channels --channel conda-forge "${wanted[@]}" >/dev/null
+    printf '%s\n' "${wanted[@]}" >"$home/complete"
+  fi
+  prefixes+=("$home")
+  PATH=$home/bin:$PATH
+  missing=()
+}
