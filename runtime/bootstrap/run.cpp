@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -125,7 +126,9 @@ std::shared_ptr<World> join_world(const WorldOptions& options) {
         become_rank({options.device == Device::automatic ? device_from_environment() : options.device, options.timeout},
                     "set YOKE_COMPUTE=cpu");
     joined()->connect();
+    const int signal = joined()->stop_signal();
     joined()->supervise(false);
+    if (signal != 0) (void)std::raise(signal);
   } catch (...) {
     on_terminate();
   }

@@ -93,7 +93,12 @@ void write(const fs::path& folder, const Checkpoint& checkpoint, const Progress&
     } else if (renameat2(AT_FDCWD, partial.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) == 0) {
       discard(partial);
     } else {
-      fs::remove_all(partial);  // the one that is there has the same weights
+      // As on NFS. With one more zero, the old one is still found should this be cut short.
+      const auto aside = folder / fmt::format("step-0{:09}", checkpoint.step);
+      fs::remove_all(aside);
+      fs::rename(target, aside);
+      fs::rename(partial, target);
+      discard(aside);
     }
     make_durable(folder);
   } catch (const std::system_error& error) {

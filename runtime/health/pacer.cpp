@@ -66,10 +66,10 @@ std::int64_t Pacer::begin(std::int64_t step) {
   return every > 0 ? std::min(length_, every - step % every) : length_;
 }
 
-Pacer::Decision Pacer::end(std::int64_t step, bool epoch_is_over, std::vector<double>& sums) {
+Pacer::Decision Pacer::end(std::int64_t step, bool epoch_is_over, std::vector<double>& sums, Seconds then) {
   enum Vote { signals, time_limits, save_due, summary_due, seconds, vote_count };
   const Seconds took = Clock::now() - began_;
-  const auto reason = wish(took);
+  const auto reason = wish(took + then);
   std::array<double, vote_count> votes{reason == Reason::signal ? 1.0 : 0.0, reason == Reason::time_limit ? 1.0 : 0.0};
   // Clocks differ, so whatever depends on the time is rank 0's to say. Each epoch is saved, unless they are very short.
   if (world_.rank() == 0) {

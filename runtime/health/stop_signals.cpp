@@ -49,7 +49,7 @@ void catch_stop_signals() {
 
 void release_stop_signals() {
   for (std::size_t i = 0; i < stop_signals.size(); ++i) sigaction(stop_signals[i], &actions_before[i], nullptr);
-  if (const int signal = noted.exchange(0); signal != 0) (void)std::raise(signal);
+  noted = 0;
 }
 
 int last_stop_signal() { return noted; }

@@ -8,7 +8,7 @@ void defer_stop_signals();
 /// From here on, the signals that ask a job to stop are only noted.
 void catch_stop_signals();
 
-/// Gives them back the effect that they had. One that was noted takes it now.
+/// Gives them back the effect that they had. One that was noted is forgotten.
 void release_stop_signals();
 
 /// The last of them, or 0.

@@ -9,7 +9,7 @@ endif()
 add_library(yoke_torch SHARED
   buckets.cpp device.cpp gradients.cpp optimizer.cpp tensors.cpp timeline.cpp
   parallel/course.cpp parallel/data_parallel.cpp parallel/keeper.cpp parallel/operation_watch.cpp parallel/optimizers.cpp
-  parallel/replica.cpp parallel/untidy_sum.cpp)
+  parallel/replica.cpp parallel/stretches.cpp parallel/untidy_sum.cpp)
 set_target_properties(yoke_torch PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
 target_include_directories(yoke_torch PUBLIC include)
 target_precompile_headers(yoke_torch PRIVATE <ATen/core/Tensor.h> <fmt/format.h>)

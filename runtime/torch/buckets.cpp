@@ -154,8 +154,11 @@ const at::Tensor& Buckets::fill(const Bucket& bucket) {
     from.push_back(gradient.is_sparse() ? gradient.to_dense() : std::move(gradient));
   }
   if (!to.empty()) at::_foreach_copy_(to, from);
-  if (weight_ != 1) bucket.numbers.mul_(weight_);
+  // Half precision has too little range to be scaled down.
+  const bool widened = bucket.numbers.scalar_type() == at::kHalf;
+  if (weight_ != 1 && !widened) bucket.numbers.mul_(weight_);
   if (!bucket.wire.is_same(bucket.numbers)) bucket.wire.copy_(bucket.numbers);
+  if (weight_ != 1 && widened) bucket.wire.mul_(weight_);
   return bucket.wire;
 }
 

@@ -51,6 +51,7 @@ install_test_packages() {
   [[ ! -e $test_packages/complete || ! -d $test_packages/tensorboard ]] || return 0
   say "about to install pytest, NumPy, Pillow, safetensors, TensorBoard and torchvision in $test_packages"
   "${install[@]}" --target "$test_packages" pytest numpy pillow safetensors tensorboard
-  "${install[@]}" --target "$test_packages" --no-deps "torchvision==0.$((minor + 15)).*"
+  # Up to PyTorch 2.14, each release has a torchvision of its own. That one serves later releases too.
+  "${install[@]}" --target "$test_packages" --no-deps "torchvision<0.$((minor + 16))"
   touch "$test_packages/complete"
 }

@@ -7,6 +7,7 @@
 //   pieces=N     accumulates within a batch, and every=N over batches
 //   loader=1     takes a DataLoader
 //   steps=N      leaves both loops
+//   runs=N       trains so many times; afterwards=S has rank 0 work on for so many seconds
 //   fault=NAME   what the last rank does, in step fault_step: see misbehave()
 
 #include <csignal>
@@ -66,6 +67,7 @@ class Program {
     const auto enough = [&] { return parallel.steps() >= set_.whole("steps", INT64_MAX); };
     for (const auto epoch : parallel.epochs()) {
       model_->begin_epoch(epoch);
+      if (is_last_ && set_.text("fault") == "long_validation") validate_for(4s);
       for (const auto& indices : set_.whole("loader", 0) > 0 ? parallel.batches(*loader) : parallel.batches()) {
         if (set_.whole("show", 0) > 0) show(epoch, indices);
         if (misbehave()) learn(indices);
@@ -76,6 +78,7 @@ class Program {
       if (set_.whole("show", 0) > 0) print("buffers " + digest_of_buffers());
       if (enough()) break;
     }
+    if (world_->rank() == 0) validate_for(std::chrono::seconds(set_.whole("afterwards", 0)));
     print("finished");
   }
 
@@ -157,12 +160,24 @@ class Program {
     if (fault == "slow_data") std::this_thread::sleep_for(30ms);
     if (is_last_ && fault == "slow_rank") model_->before_last_gradient = [] { std::this_thread::sleep_for(30ms); };
     if (!is_last_ || parallel_->steps() != set_.whole("fault_step", 3) || std::exchange(misbehaved_, true)) return true;
-    if (fault == "signal") (void)std::raise(SIGUSR1);
+    if (fault == "signal" || set_.whole("signal", 0) > 0) (void)std::raise(SIGUSR1);
     if (fault == "kill") (void)std::raise(SIGKILL);
     if (fault == "stall") std::this_thread::sleep_for(1h);
     if (fault == "throw") throw std::runtime_error("a made-up fault");
+    if (fault == "retry") retry_after_a_failed_pass();
+    if (fault == "no_graph") parallel_->backward(torch::ones({}));
+    if (fault == "new_group") optimizers_[0]->add_param_group({{torch::ones({1}).requires_grad_()}});
     if (fault == "drift") model_->parameters().back().detach().add_(1);
     return fault != "skip";
+  }
+
+  void retry_after_a_failed_pass() {
+    model_->before_last_gradient = [] { throw std::bad_alloc(); };
+    try {
+      parallel_->backward(model_->loss(torch::arange(4, device_), 0));
+    } catch (const std::exception&) {
+      parallel_->backward({});
+    }
   }
 
   void validate_for(std::chrono::seconds time) {
@@ -201,7 +216,7 @@ class Program {
 void run(const Settings& settings) {
   if (settings.whole("plain", 0) > 0) return Program(settings, nullptr).train_alone();
   const auto world = yoke::join_world({.timeout = std::chrono::seconds(settings.whole("timeout", 60))});
-  Program(settings, world.get()).train_together();
+  for (auto run = settings.whole("runs", 1); run > 0; --run) Program(settings, world.get()).train_together();
 }
 
 }  // namespace

@@ -117,9 +117,13 @@ struct Untidy : Model {
 
 /// With buffers and dropout.
 struct Norm : Model {
+  explicit Norm(const Settings& settings)
+      : dropped(settings.number("dropout", 0.2)), grows(settings.whole("cache", 0) > 0) {}
+
   torch::Tensor loss(const torch::Tensor& samples, std::size_t /*set*/) override {
     seen.add_(samples.sum());
-    const auto x = torch::dropout(norm(first(inputs(samples))), 0.2, true);
+    if (grows) cache.resize_({samples[0].item<std::int64_t>()}).zero_();
+    const auto x = torch::dropout(norm(first(inputs(samples))), dropped, true);
     return (last(x + mask.exp()) - 1).square().mean();
   }
 
@@ -127,6 +131,9 @@ struct Norm : Model {
   torch::nn::BatchNorm1d norm = register_module("norm", torch::nn::BatchNorm1d(4));
   torch::Tensor mask = register_buffer("mask", torch::full({4}, -INFINITY));
   torch::Tensor seen = register_buffer("seen", torch::zeros({}));
+  double dropped;
+  bool grows;
+  torch::Tensor cache = grows ? register_buffer("cache", torch::zeros({1})) : torch::Tensor();
 };
 
 /// With parameters of other types and layouts.
@@ -165,7 +172,7 @@ inline std::shared_ptr<Model> make_model(const Settings& settings, const std::st
   const auto name = settings.text("model", "untidy");
   std::shared_ptr<Model> model;
   if (name == "untidy") model = std::make_shared<Untidy>(settings, differ);
-  if (name == "norm") model = std::make_shared<Norm>();
+  if (name == "norm") model = std::make_shared<Norm>(settings);
   if (name == "types") model = std::make_shared<Types>();
   if (name == "pair") model = std::make_shared<Pair>();
   name == "types" ? model->to(device) : model->to(device, torch::kDouble);

@@ -17,6 +17,8 @@ PROBE = BUILD / "tests/probe"
 FASHION = Path(os.environ.get("YOKE_TEST_DATA", "/usr/share/datasets/fashion-mnist"))
 TINY = "--model mlp --data synthetic:1x8x8:4:512"
 ACCOUNT = r"\w+: (world  |model  |batch  |rate   |out    |resume |time   |cause  |cure   |done   )"
+# Before a program: NCCL then takes the private cluster's nodes for different machines.
+AS_HOSTS = """sh -c 'NCCL_HOSTID=$SLURMD_NODENAME exec "$@"' sh"""
 PATIENCE = float(os.environ.get("YOKE_TEST_PATIENCE", 120))  # seconds before a test gives up
 
 

@@ -118,7 +118,7 @@ def test_a_users_model_learns_as_in_one_process_and_resumes(gpu, backend, words)
 
 
 def test_a_users_buffers_and_data_time(gpu):
-    gpu.run(on_one_gpu(2, "own_model model=norm fault=slow_data samples=800 epochs=3"))
+    gpu.run(on_one_gpu(2, "own_model model=norm fault=slow_data samples=800 epochs=3 afterwards=12"))
     assert summary()["verdict"]["cause"] == "loading"
     assert weights("run")["seen"] == pytest.approx(3 * sum(range(800)) / 2)
 

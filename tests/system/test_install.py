@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import BUILD, ROOT, TINY, digest, summary
+from harness import AS_HOSTS, BUILD, ROOT, TINY, digest, summary
 
 HIDE_BUILD = f"unshare -rm sh -c 'mount -t tmpfs none {BUILD} && exec \"$@\"' sh"
 
@@ -63,7 +63,8 @@ def test_the_debs_of_a_whole_build(shell):
     assert "./usr/share/yoke/yoke.conf" in listing and "./etc" not in listing and "plugstack" not in listing
     shell.run("for deb in debs/*.deb; do dpkg-deb -x $deb root; done")
     assert Path("root/usr/share/yoke/yoke.conf").read_text() == "optional /usr/lib/spank_yoke.so\n"
-    cluster = f"YOKE_BUILD={Path.cwd()}/root/usr {HIDE_BUILD} {ROOT}/scripts/cluster"
+    # slurmd does not start in a user namespace.
+    cluster = f"YOKE_BUILD={Path.cwd()}/root/usr {HIDE_BUILD.replace('-rm', '-m')} {ROOT}/scripts/cluster"
     shell.run(f"{cluster} -- srun --gres=gpu:2 trainer {TINY} --epochs 1 --out by-srun")
     shell.run(f"{cluster} --no-plugin -- yrun -N2 --gres=gpu:2 trainer {TINY} --epochs 1 --out by-yrun")
     assert [summary(run)["world_size"] for run in ("by-srun", "by-yrun")] == [2, 4]
@@ -93,7 +94,7 @@ def test_the_transformer_example(shell, slurm, prefix):
 def test_the_nccl_example(shell, slurm, prefix):
     build_example(shell, prefix, "nccl_sum")
     stand_in = f"env LD_PRELOAD={BUILD}/tests/libnccl_stand_in.so STAND_IN_DIR={Path.cwd()} YOKE_COMPUTE=auto"
-    done = slurm("--no-plugin").run(f"{prefix}/bin/yrun -N2 --gres=gpu:2 {stand_in} nccl_sum/nccl_sum")
+    done = slurm("--no-plugin").run(f"{prefix}/bin/yrun -N2 --gres=gpu:2 {stand_in} {AS_HOSTS} nccl_sum/nccl_sum")
     assert done.out == "1 + ... + 4 = 10\n"
 
 

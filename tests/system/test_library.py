@@ -41,6 +41,7 @@ def test_an_untidy_model_learns_as_in_one_process(shell, optimizer):
         "clip=0.05",
         "pieces=3 clip=0.05",
         "every=2 clip=0.05",
+        "every=3 epochs=3",
         "set_to_none=0",
         "sparse=1",
         "loader=1",
@@ -125,7 +126,8 @@ def test_a_parameter_that_one_rank_has_frozen_stays_the_same_on_all(own):
 
 @pytest.mark.parametrize(
     "words",
-    [f"optimizer={name}" for name in OPTIMIZERS] + ["model=norm loader=1", "model=types", "model=pair", "every=3"],
+    [f"optimizer={name}" for name in OPTIMIZERS]
+    + ["model=norm loader=1 cache=1", "model=types", "model=pair", "every=3"],
 )
 def test_a_stopped_run_goes_on_to_the_very_same_weights(own, words):
     words = f"samples=96 epochs=3 checkpoint_steps=1 recomputed=1 {words}"
@@ -185,7 +187,7 @@ def test_another_runs_folder_is_refused_and_left_whole(shell, own):
 
 def test_a_stored_run_of_format_1_goes_on(own):
     shutil.copytree(ROOT / "tests/fixtures/library-run-format-1", "run")
-    words = "model=norm optimizer=adam samples=48"
+    words = "model=norm optimizer=adam samples=48 dropout=0"
     assert "resume from step 2" in own(words).err
     own(f"{words} out=whole")
     assert distance(weights("whole"), weights("run"), lambda name: name != "mask") < 1e-6
@@ -199,6 +201,9 @@ def test_a_stored_run_of_format_1_goes_on(own):
         ("fault=late_backward", 1, "a backward pass came after"),
         ("fault=skip fault_step=2", 1, "in different batches"),
         ("loader=2", 1, "without drop_last"),
+        ("fault=retry", 1, "has failed with a sum under way"),
+        ("fault=no_graph", 1, "does not require grad"),
+        ("fault=new_group", 1, "has been given more parameters"),
         ("rate=1e200", 1, "has become NaN"),
         ("fault=throw", 1, "in training after step 3, failed: a made-up fault"),
         ("fault=stall timeout=2", 1, "in training after step 3, is stuck"),
@@ -218,7 +223,22 @@ def test_weights_that_drift_apart_are_named(own):
 
 
 def test_a_validation_that_outlasts_the_timeout_is_no_hang(own):
-    own("fault=long_validation timeout=1 epochs=1")
+    assert own("fault=long_validation afterwards=4 timeout=1 epochs=1").out.count("finished") == 2
+
+
+def test_a_stop_does_not_wait_for_a_long_validation(own):
+    words = "model=norm samples=48 epochs=3 show=1"
+    assert own(f"{words} fault=long_validation signal=1 fault_step=5", status=75).out.count("buffers") == 2
+    assert own(words).out.count("buffers") == 4 and summary()["steps"] == 9
+
+
+def test_a_signal_in_the_last_batch_lets_the_program_finish(own):
+    assert own("fault=signal fault_step=13").out.count("finished") == 2 and summary()["status"] == "done"
+
+
+def test_two_runs_of_one_program_get_a_folder_each(shell):
+    done = shell.run("yrun --yoke-local -n2 own_model model=norm runs=2 out=", YOKE_RUN_ID="job")
+    assert not done.messages and len(list(Path("runs").glob("job-*/model.safetensors"))) == 2
 
 
 @pytest.mark.parametrize(("fault", "cause"), [("slow_data", "loading"), ("slow_rank", "slow_rank")])

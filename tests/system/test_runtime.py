@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import BUILD, is_alive, on_test_hosts, wait_until
+from harness import AS_HOSTS, BUILD, is_alive, on_test_hosts, wait_until
 
 PROBES = "--gpus 3,2 --plugin-args programs=probe"
 
@@ -191,7 +191,7 @@ def test_the_real_nccl_id_reaches_every_rank(stand_in):
 
 
 def test_a_plain_program_gets_a_communicator_of_its_own_on_its_gpu(stand_in):
-    done = stand_in("-G5", "", program="nccl_sum")
+    done = stand_in("-G5", "", program=f"{AS_HOSTS} nccl_sum")
     assert done.out == "1 + ... + 5 = 15\n" and done.log.count("destroy") == 10
     joined = re.findall(r"init rank=(\d) size=5 device=(\d) id=(\d+)", done.log)
     assert len({each[:2] for each in joined}) == 5 and len({each[2] for each in joined}) == 2

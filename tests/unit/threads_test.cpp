@@ -38,5 +38,9 @@ TEST_CASE("checkpoints are written in the background, under a lock") {
   CHECK(checkpoints.load(notes, false).value_or(Checkpoint{}).tensors == std::string(100, 6));
   CHECK(std::distance(std::filesystem::directory_iterator(scratch.path() / "checkpoints"), {}) == 4);
   CHECK(progress > 6);
+  // What a second save of a step leaves, if it is cut short on a file system that cannot swap two folders.
+  std::filesystem::rename(scratch.path() / "checkpoints/step-000000006",
+                          scratch.path() / "checkpoints/step-0000000006");
+  CHECK(checkpoints.load(notes, false).value_or(Checkpoint{}).step == 6);
   CHECK_THROWS_WITH(folder::Lock(scratch.path()), contains("another run is writing"));
 }

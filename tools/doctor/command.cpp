@@ -114,18 +114,19 @@ void test_network(Diagnosis& diagnosis, const Words& command, Environment enviro
 }  // namespace
 
 int doctor_command(const Words& arguments) {
-  std::string device = "auto";
+  const auto environment = current_environment();
+  std::string device = lower_case(value_of(environment, "YOKE_COMPUTE")) == "cpu" ? "cpu" : "auto";
   po::options_description options(usage, 110);
   auto add = options.add_options();
   add("no-all-reduce", "leave the GPUs alone, as on a node that runs jobs; checks one node only");
-  add("device", po::value(&device)->value_name("KIND"), "auto (default), or cpu for an all-reduce in host memory");
+  add("device", po::value(&device)->value_name("KIND"),
+      "auto, or cpu for an all-reduce in host memory (default: as YOKE_COMPUTE says, else auto)");
   add("json", "print JSON");
   const auto given = parse_options("doctor", options, arguments);
   if (!given) return 0;
   if (device != "auto" && device != "cpu")
     throw std::invalid_argument("--device takes auto or cpu, not '" + device + "'");
 
-  const auto environment = current_environment();
   const bool is_rank = slurm::whereabouts(environment) == slurm::Where::task || environment.contains("PMIX_RANK");
   const auto is_zero = [&](const char* ours, const char* slurms) {
     return !is_rank || value_of(environment, environment.contains(ours) ? ours : slurms) == "0";

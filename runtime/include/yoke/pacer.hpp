@@ -31,7 +31,9 @@ class Pacer {
   /// Begins a stretch after `step`, and returns the most steps that it should have.
   std::int64_t begin(std::int64_t step);
   /// Collective: ends it at `step`. The program's own `sums` are added up over the ranks in the same message.
-  Decision end(std::int64_t step, bool epoch_is_over, std::vector<double>& sums);
+  /// `then` is how long any work will take that comes next and cannot be interrupted.
+  Decision end(std::int64_t step, bool epoch_is_over, std::vector<double>& sums,
+               std::chrono::duration<double> then = {});
 
   /// For long work between two stretches: whether this rank has a reason to stop. If any has, all must call agree().
   bool wants_stop();

@@ -22,9 +22,12 @@ std::string difference_from_rank_0(World& world, const Listing& mine) {
   return first_difference(parse_listing(text), parse_listing(world.broadcast(text)), "on rank 0");
 }
 
-std::string command_line() {
+/// A program may make several runs in turn, as for the folds of a cross-validation.
+std::filesystem::path default_folder(const Listing& model) {
+  static int earlier_runs = 0;
   std::ifstream file("/proc/self/cmdline", std::ios::binary);
-  return {std::istreambuf_iterator<char>(file), {}};
+  const std::string command_line(std::istreambuf_iterator<char>(file), {});
+  return RunFolder::default_path(command_line + to_text(model) + std::to_string(earlier_runs++));
 }
 
 }  // namespace
@@ -37,8 +40,7 @@ Keeper::Keeper(World& world, Replica& replica, Optimizers& optimizers, const Dat
   });
   compare_ranks();
   course_ = fresh_course();
-  folder_.emplace(world,
-                  options.out.empty() ? RunFolder::default_path(command_line() + to_text(course_.model)) : options.out);
+  folder_.emplace(world, options.out.empty() ? default_folder(course_.model) : options.out);
   std::vector<std::string> notes;
   if (const auto checkpoint = folder_->load()) {
     world.together([&] { notes = resume_from(*checkpoint); });

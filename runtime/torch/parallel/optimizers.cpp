@@ -31,6 +31,12 @@ std::vector<double> rates_of(const TorchOptimizer& optimizer) {
   return rates;
 }
 
+std::vector<std::size_t> sizes_of(const TorchOptimizer& optimizer) {
+  std::vector<std::size_t> sizes;
+  for (const auto& group : optimizer.param_groups()) sizes.push_back(group.params().size());
+  return sizes;
+}
+
 Scaling usual_scaling(const TorchOptimizer& optimizer) {
   if (dynamic_cast<const torch::optim::SGD*>(&optimizer) != nullptr) return Scaling::linear;
   return dynamic_cast<const torch::optim::LBFGS*>(&optimizer) != nullptr ? Scaling::none : Scaling::sqrt;
@@ -59,7 +65,9 @@ void drop_scratch(TorchOptimizer& optimizer) {
 }  // namespace
 
 Optimizers::Optimizers(DataParallel::Optimizers all, const DataParallelOptions& options)
-    : all_(std::move(all)), options_(options) {}
+    : all_(std::move(all)), options_(options) {
+  for (const TorchOptimizer& optimizer : all_) group_sizes_.push_back(sizes_of(optimizer));
+}
 
 std::vector<std::pair<std::string, at::Tensor>> Optimizers::parameters() const {
   std::vector<std::pair<std::string, at::Tensor>> found;
@@ -77,10 +85,9 @@ std::vector<std::pair<std::string, at::Tensor>> Optimizers::parameters() const {
 Listing Optimizers::listing() const {
   Listing listing;
   for (const TorchOptimizer& optimizer : all_) {
-    std::vector<std::size_t> sizes;
-    for (const auto& group : optimizer.param_groups()) sizes.push_back(group.params().size());
-    listing.emplace_back(fmt::format("optimizer {}", listing.size()),
-                         fmt::format("{} over {} tensors", name_of(optimizer), fmt::join(sizes, " and ")));
+    listing.emplace_back(
+        fmt::format("optimizer {}", listing.size()),
+        fmt::format("{} over {} tensors", name_of(optimizer), fmt::join(sizes_of(optimizer), " and ")));
   }
   return listing;
 }
@@ -122,6 +129,11 @@ at::Tensor Optimizers::step(TorchOptimizer& optimizer, const std::function<at::T
     throw std::logic_error(
         "step() was given an optimizer that DataParallel was not; list them all, as in {first, second}");
   }
+  if (sizes_of(optimizer) != group_sizes_[found - all_.begin()]) {
+    throw std::logic_error(
+        "an optimizer has been given more parameters since DataParallel was made; give it all of them from the start, "
+        "and freeze those that are to wait");
+  }
   const auto& factor = factors_[found - all_.begin()];
   const double times = factor.rate_after(samples_seen);
   const auto rates = rates_of(optimizer);
@@ -161,8 +173,7 @@ void Optimizers::restore(const NamedTensors& state, const std::vector<std::vecto
       archive.load_from(static_cast<const char*>(bytes.const_data_ptr()), bytes.nbytes(), device);
       with_each_parameter_once(optimizer, [&] { optimizer.load(archive); });
     } catch (const c10::Error& error) {
-      throw std::invalid_argument(fmt::format(
-          "{} cannot load its state: {}. It must have all its groups from the start", name_of(optimizer), error.msg()));
+      throw std::invalid_argument(fmt::format("{} cannot load its state: {}", name_of(optimizer), error.msg()));
     }
     if (archive.keys().empty()) {
       notes.push_back(

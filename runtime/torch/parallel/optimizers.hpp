@@ -21,7 +21,8 @@ class Optimizers {
   /// Of the first one's first group, at the start.
   [[nodiscard]] double peak_rate() const { return peak_rate_; }
 
-  /// Sets `rate` to that which the first group had. Throws std::logic_error for an optimizer that is not one of these.
+  /// Sets `rate` to that which the first group had. Throws std::logic_error for an optimizer that is not one of these,
+  /// or has been given more parameters.
   at::Tensor step(torch::optim::Optimizer& optimizer, const std::function<at::Tensor()>& closure,
                   std::int64_t samples_seen, double& rate) const;
 
@@ -35,6 +36,7 @@ class Optimizers {
  private:
   DataParallel::Optimizers all_;
   const DataParallelOptions& options_;
+  std::vector<std::vector<std::size_t>> group_sizes_;
   std::vector<Schedule> factors_;
   double peak_rate_ = 0;
 };

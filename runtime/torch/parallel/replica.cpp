@@ -97,20 +97,20 @@ Listing Replica::list_frozen() const {
   return listing;
 }
 
-/// Collective.
+/// Collective. It leaves out those whose very sizes differ, such as caches that grow on demand.
 Replica::Named Replica::differing(Named tensors) const {
   if (world_.size() == 1) return {};
-  // The largest of each checksum, and of its negative.
+  // The largest of each checksum and size, and of their negatives.
   std::vector<std::int64_t> sums;
   for (const auto& [name, tensor] : tensors) {
     const auto sum = std::stoll(digest({{name, tensor}}), nullptr, 16);
-    sums.insert(sums.end(), {sum, -sum});
+    sums.insert(sums.end(), {sum, -sum, tensor.numel(), -tensor.numel()});
     world_.progress();
   }
   world_.host().all_reduce({sums.data(), sums.size(), DataType::int64}, Reduction::max, nullptr);
   Named found;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (sums[2 * i] != -sums[2 * i + 1]) found.push_back(std::move(tensors[i]));
+    if (sums[4 * i] != -sums[4 * i + 1] && sums[4 * i + 2] == -sums[4 * i + 3]) found.push_back(std::move(tensors[i]));
   }
   return found;
 }
