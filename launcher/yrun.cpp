@@ -6,6 +6,8 @@
 
 #include "launcher/signals.hpp"
 #include "launcher/yrun_command.hpp"
+#include "slurm/program.hpp"
+#include "slurm/stale.hpp"
 #include "slurm/step.hpp"
 #include "topology/text.hpp"
 

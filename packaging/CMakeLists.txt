@@ -26,7 +26,7 @@ include(CMakePackageConfigHelpers)
 write_basic_package_version_file(yoke-config-version.cmake COMPATIBILITY AnyNewerVersion)
 configure_file(cmake/yoke-config.cmake.in yoke-config.cmake @ONLY)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/yoke-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/yoke-config-version.cmake
-  DESTINATION lib/cmake/yoke COMPONENT runtime)
+  ${PROJECT_SOURCE_DIR}/cmake/half_types.cmake DESTINATION lib/cmake/yoke COMPONENT runtime)
 if(YOKE_TRAINER)
   configure_file(cmake/yoke-torch.cmake.in yoke-torch.cmake @ONLY)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/yoke-torch.cmake DESTINATION lib/cmake/yoke COMPONENT trainer)

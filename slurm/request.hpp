@@ -26,9 +26,4 @@ struct Request {
 Request request(const SrunCommand& command, const Environment& environment, const Site& site,
                 const RequestPolicy& policy, StageSettings settings);
 
-/// The variables that describe an enclosing or earlier step or rank, and would mislead a new step.
-Words stale_variables(const Environment& environment);
-
-Environment without(Environment environment, const Words& names);
-
 }  // namespace yoke::slurm

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "slurm/stale.hpp"
 #include "topology/text.hpp"
 
 namespace yoke::slurm {
@@ -113,10 +114,10 @@ std::string ask_node_address(const std::string& node, const Environment& environ
   return field(scontrol({"-o", "show", "node", node}, environment), "NodeAddr");
 }
 
-Site ask_site(const std::string& srun, const SrunCommand& command, Environment environment, const Words& stale) {
+Site ask_site(const std::string& srun, const SrunCommand& command, const Environment& inherited, const Words& stale) {
   Site site;
-  site.in_step = environment.contains("SLURM_STEP_ID");
-  for (const auto& name : stale) environment.erase(name);
+  site.in_step = inherited.contains("SLURM_STEP_ID");
+  const auto environment = without(inherited, stale);
   if (!asked(command, environment, "mpi")) site.mpi_types = ask_mpi_types(srun, environment);
   if (asked(command, environment, "clusters")) return site;
 

@@ -37,7 +37,7 @@ struct Site {
 
 /// Asks about the job or partition that the command would run in without the `stale` variables. `srun` is that
 /// program's path.
-Site ask_site(const std::string& srun, const SrunCommand& command, Environment environment, const Words& stale);
+Site ask_site(const std::string& srun, const SrunCommand& command, const Environment& inherited, const Words& stale);
 
 /// What `scontrol show config` prints, and a value in it.
 std::string ask_config(const Environment& environment);

@@ -46,7 +46,4 @@ std::string host_name();
 /// The same for all processes of one kernel, until it boots again.
 std::string kernel_name();
 
-/// Whether a program is linked with libyoke, and so will hand itself to yoke-stage.
-bool built_on_yoke(const std::string& path);
-
 }  // namespace yoke::slurm

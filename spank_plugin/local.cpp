@@ -4,8 +4,9 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "slurm/program.hpp"
 #include "slurm/request.hpp"
-#include "slurm/step.hpp"
+#include "slurm/stale.hpp"
 #include "spank_plugin/plugin.hpp"
 #include "topology/text.hpp"
 

@@ -5,6 +5,7 @@
 
 #include "slurm/assignment.hpp"
 #include "slurm/gpus.hpp"
+#include "slurm/program.hpp"
 #include "slurm/stage_settings.hpp"
 #include "slurm/step.hpp"
 #include "spank_plugin/plugin.hpp"

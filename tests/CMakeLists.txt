@@ -57,9 +57,11 @@ foreach(program failed_capture own_model plain_loop)
   target_link_libraries(${program} PRIVATE yoke_torch)
 endforeach()
 
-# The tests build these against an installed copy. This is only so that the linter knows how to read them.
-add_library(examples OBJECT EXCLUDE_FROM_ALL ../examples/char_transformer/many_gpus.cpp ../examples/char_transformer/one_gpu.cpp)
-target_link_libraries(examples PRIVATE yoke_torch)
+# The tests build the examples against an installed copy. These are for the linter, the benchmarks and the gpu tests.
+foreach(program many_gpus one_gpu)
+  add_executable(${program} EXCLUDE_FROM_ALL ../examples/char_transformer/${program}.cpp)
+  target_link_libraries(${program} PRIVATE yoke_torch)
+endforeach()
 
 if(TARGET nccl)
   add_executable(nccl_sum ../examples/nccl_sum/main.cpp)

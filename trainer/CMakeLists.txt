@@ -10,7 +10,7 @@ target_link_libraries(trainer_options PUBLIC yoke PRIVATE fmt::fmt Boost::progra
 
 # All that needs no LibTorch, which is slow to compile and cannot run under sanitizers.
 add_library(trainer_core STATIC
-  settings.cpp
+  settings.cpp text.cpp
   data/arrays.cpp data/cifar.cpp data/dataset.cpp data/decode.cpp data/idx.cpp data/image_files.cpp data/jpeg.cpp
   data/listing.cpp data/resample.cpp data/thread_pool.cpp
   engine/cpu_kernels.cpp
@@ -49,7 +49,7 @@ endif()
 
 add_library(trainer_engine STATIC
   engine/batch_norm.cpp engine/evaluation.cpp engine/fast_layers.cpp engine/feeder.cpp engine/learner.cpp
-  engine/network.cpp engine/replayer.cpp engine/weights.cpp
+  engine/network.cpp engine/precision.cpp engine/replayer.cpp engine/weights.cpp
   inference.cpp observer.cpp saving.cpp session.cpp training.cpp)
 target_precompile_headers(trainer_engine PRIVATE <ATen/core/Tensor.h> <ATen/TensorOperators.h> <fmt/format.h>)
 # at::parallel_for is inline, and runs on the OpenMP runtime that LibTorch has loaded.

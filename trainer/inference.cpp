@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <iostream>
 
-#include "trainer/data/listing.hpp"
 #include "trainer/engine/evaluation.hpp"
+#include "trainer/engine/precision.hpp"
 #include "trainer/run/bad_files.hpp"
 #include "trainer/run/csv.hpp"
 #include "trainer/session.hpp"
+#include "trainer/text.hpp"
 
 namespace yoke::trainer {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "trainer/engine/evaluation.hpp"
+#include "trainer/engine/precision.hpp"
 #include "yoke/torch/device.hpp"
 
 namespace yoke::trainer {

@@ -49,7 +49,7 @@ def link(bench: Bench) -> Iterator[Comparison]:
 def on_a_link(bench: Bench, rate: str) -> Iterator[Comparison]:
     network = "ip link set lo up && ip link add name switch up type bridge"
     prefix = ["unshare", "-rn", "sh", "-c", f'{network} && exec "$@"', "sh"]
-    wrapper = [sys.executable, "-IS", str(ROOT / "tests/system/hosts.py")]
+    wrapper = [sys.executable, "-IS", str(ROOT / "scripts/lib/hosts.py")]
     work = Work("resnet18", "synthetic:3x64x64:10:1024", 32, 8, 2, cores=bench.cores, wrapper=wrapper)
 
     def step(compress: str) -> list[float]:

@@ -13,7 +13,7 @@
 #include <cstdlib>
 
 #include "launcher/stage/start.hpp"
-#include "slurm/request.hpp"
+#include "slurm/stale.hpp"
 #include "topology/text.hpp"
 
 namespace yoke::launcher {

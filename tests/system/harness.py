@@ -31,7 +31,7 @@ def clean_environment():
 def on_test_hosts(count, command):
     """The command that runs a rank of `command` on each of several test hosts."""
     network = "ip link set lo up && ip link add name switch up type bridge"
-    wrapper = f"{sys.executable} -IS {Path(__file__).parent}/hosts.py"
+    wrapper = f"{sys.executable} -IS {ROOT}/scripts/lib/hosts.py"
     return f"unshare -rn sh -c '{network} && exec yrun --yoke-local -n{count} {wrapper} {command}'"
 
 

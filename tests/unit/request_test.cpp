@@ -1,5 +1,6 @@
 #include "slurm/request.hpp"
 
+#include "slurm/stale.hpp"
 #include "slurm/step.hpp"
 #include "tests/unit/catch.hpp"
 #include "topology/text.hpp"

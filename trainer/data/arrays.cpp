@@ -10,20 +10,6 @@
 
 namespace yoke::trainer {
 
-std::vector<std::filesystem::path> visible_files(const std::filesystem::path& folder) {
-  std::vector<std::filesystem::path> files;
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
-    std::error_code ignored;
-    if (!entry.path().filename().string().starts_with('.') && entry.is_regular_file(ignored)) {
-      files.push_back(entry.path());
-    }
-  }
-  if (error) throw std::invalid_argument(fmt::format("cannot read {}: {}", folder.string(), error.message()));
-  std::sort(files.begin(), files.end());
-  return files;
-}
-
 Arrays synthetic(const std::string& specification) {
   std::array<std::int64_t, 5> numbers{0, 0, 0, 0, 4096};
   constexpr std::array<std::int64_t, 5> most{4, 2048, 2048, 100'000, 100'000'000};

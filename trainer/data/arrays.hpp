@@ -33,7 +33,4 @@ std::optional<Arrays> find_cifar(const std::filesystem::path& folder);
 /// "CxHxW:CLASSES[:SAMPLES]": noisy copies of one random picture for each class.
 Arrays synthetic(const std::string& specification);
 
-/// The regular files of a folder that are not hidden, in order.
-std::vector<std::filesystem::path> visible_files(const std::filesystem::path& folder);
-
 }  // namespace yoke::trainer

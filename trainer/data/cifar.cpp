@@ -9,6 +9,7 @@
 #include <fstream>
 
 #include "trainer/data/arrays.hpp"
+#include "trainer/data/listing.hpp"
 
 namespace yoke::trainer {
 namespace {

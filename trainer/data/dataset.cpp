@@ -11,6 +11,7 @@
 
 #include "trainer/data/arrays.hpp"
 #include "trainer/data/listing.hpp"
+#include "trainer/text.hpp"
 
 namespace yoke::trainer {
 namespace {

@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "trainer/data/arrays.hpp"
+#include "trainer/data/listing.hpp"
 
 namespace yoke::trainer {
 namespace {

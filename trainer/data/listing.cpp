@@ -1,7 +1,6 @@
 #include "trainer/data/listing.hpp"
 
 #include <boost/algorithm/string.hpp>
-#include <boost/locale/utf.hpp>
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
@@ -14,6 +13,7 @@
 #include <utility>
 
 #include "trainer/data/image.hpp"
+#include "trainer/text.hpp"
 
 namespace yoke::trainer {
 namespace {
@@ -142,6 +142,14 @@ Listing list_images(const fs::path& path, const Progress& progress) {
   return listing;
 }
 
+std::vector<fs::path> visible_files(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const auto& entry : entries_of(folder)) {
+    if (std::error_code error; entry.is_regular_file(error)) files.push_back(entry.path());
+  }
+  return files;
+}
+
 std::string pack(const Listing& listing) {
   auto bytes = nlohmann::json{listing.classes, listing.train, listing.labels.size()}.dump() + '\n';
   bytes.append(reinterpret_cast<const char*>(listing.labels.data()), listing.labels.size() * sizeof(std::int32_t));
@@ -155,20 +163,6 @@ Listing unpack(std::string_view bytes) {
   listing.paths = bytes.substr(
       bytes.copy(reinterpret_cast<char*>(listing.labels.data()), listing.labels.size() * sizeof(std::int32_t)));
   return listing;
-}
-
-std::string as_text(std::string_view name) {
-  namespace utf = boost::locale::utf;
-  std::string text;
-  for (const char *at = name.data(), *end = at + name.size(); at != end;) {
-    const char* next = at;
-    if (utf::is_valid_codepoint(utf::utf_traits<char>::decode(next, end))) {
-      text.append(std::exchange(at, next), next);
-    } else {
-      text += fmt::format("%{:02X}", static_cast<unsigned char>(*at++));
-    }
-  }
-  return text;
 }
 
 }  // namespace yoke::trainer

@@ -24,11 +24,11 @@ Listing list_classes(const std::filesystem::path& folder, const std::function<vo
 /// Every image at or below `path`, with label 0 and none for training. The paths begin with `path`.
 Listing list_images(const std::filesystem::path& path, const std::function<void()>& progress);
 
+/// The regular files of a folder that are not hidden, in order.
+std::vector<std::filesystem::path> visible_files(const std::filesystem::path& folder);
+
 /// For sending to other ranks.
 std::string pack(const Listing& listing);
 Listing unpack(std::string_view bytes);
-
-/// Bytes that are not UTF-8 become %XX, so that two names stay different in JSON.
-std::string as_text(std::string_view name);
 
 }  // namespace yoke::trainer

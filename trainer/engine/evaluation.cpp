@@ -1,6 +1,5 @@
 #include "trainer/engine/evaluation.hpp"
 
-#include <ATen/Context.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/core/Reduction.h>
 #include <ATen/core/grad_mode.h>
@@ -9,7 +8,7 @@
 
 #include <array>
 
-#include "trainer/engine/learner.hpp"
+#include "trainer/engine/precision.hpp"
 #include "yoke/torch/device.hpp"
 
 namespace yoke::trainer {
@@ -45,19 +44,6 @@ std::optional<Score> Evaluation::score(const Samples& samples, const std::functi
   // JSON has no infinity, and a diverged run is stopped for its training loss.
   const double loss = all[1] / std::max(all[2], 1.0);
   return Score{static_cast<std::int64_t>(all[0]), static_cast<std::int64_t>(all[2]), std::isfinite(loss) ? loss : 1e30};
-}
-
-Precision settle_precision(World& world, c10::Device device, Precision wanted) {
-  std::uint8_t fast = has_fast_bfloat16(device) ? 1 : 0;
-  world.host().all_reduce({&fast, 1, DataType::uint8}, Reduction::min, nullptr);
-  world.together([&] {
-    if (wanted == Precision::bf16 && device.is_cuda() && fast == 0) {
-      throw std::invalid_argument("--precision bf16 needs an Ampere or newer GPU; use fp16");
-    }
-  });
-  // cuDNN would otherwise round fp32 to ten bits.
-  if (wanted == Precision::fp32) at::globalContext().setAllowTF32CuDNN(false);
-  return wanted != Precision::automatic ? wanted : fast != 0 ? Precision::bf16 : Precision::fp32;
 }
 
 }  // namespace yoke::trainer

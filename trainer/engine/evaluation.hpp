@@ -23,7 +23,4 @@ struct Evaluation {
   [[nodiscard]] std::optional<Score> score(const Samples& samples, const std::function<bool()>& interrupted) const;
 };
 
-/// Collective: fp32 or bf16 for `automatic`, the same on every rank.
-Precision settle_precision(World& world, c10::Device device, Precision wanted);
-
 }  // namespace yoke::trainer

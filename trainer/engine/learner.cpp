@@ -7,7 +7,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
-#include "yoke/torch/device.hpp"
+#include "trainer/engine/precision.hpp"
 
 namespace yoke::trainer {
 namespace {
@@ -18,10 +18,6 @@ OptimizerOptions optimizer_options(const Settings& settings) {
 }
 
 }  // namespace
-
-c10::ScalarType type_of(Precision precision) {
-  return precision == Precision::bf16 ? c10::kBFloat16 : precision == Precision::fp16 ? c10::kHalf : c10::kFloat;
-}
 
 Learner::Learner(World& world, Network& network, Feeder& feeder, const Settings& settings, c10::Device device,
                  bool use_graph)

@@ -9,8 +9,6 @@
 
 namespace yoke::trainer {
 
-c10::ScalarType type_of(Precision precision);
-
 /// The training step.
 class Learner {
  public:

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include "trainer/data/listing.hpp"
+#include "trainer/text.hpp"
 
 namespace yoke::trainer {
 

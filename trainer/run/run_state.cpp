@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "trainer/data/listing.hpp"
+#include "trainer/text.hpp"
 
 namespace yoke {
 NLOHMANN_JSON_SERIALIZE_ENUM(Scaling, {{Scaling::linear, "linear"}, {Scaling::sqrt, "sqrt"}, {Scaling::none, "none"}})

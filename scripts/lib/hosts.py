@@ -1,7 +1,7 @@
 """Runs each rank on a test host of its own: a network namespace, joined by veth to a bridge in the first.
 
-Start it as harness.on_test_hosts does. Host 1's link goes silent once a file named "cut" appears. LINK_RATE, such as
-1gbit, is the speed of every link, except that SLOW_HOST's is SLOW_RATE.
+Start it as on_test_hosts in tests/system/harness.py does. Host 1's link goes silent once a file named "cut"
+appears. LINK_RATE, such as 1gbit, is the speed of every link, except that SLOW_HOST's is SLOW_RATE.
 """
 
 import ctypes
@@ -11,36 +11,37 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 
 CLONE_NEWNET = 0x40000000
 
 
-def run(command):
+def run(command: str) -> None:
     subprocess.run(command.split(), check=True)
 
 
-def in_background(function, *arguments):
+def in_background(function: Callable[..., None], *arguments: socket.socket) -> None:
     threading.Thread(target=function, args=arguments, daemon=True).start()
 
 
-def pump(source, target):
+def pump(source: socket.socket, target: socket.socket) -> None:
     while data := source.recv(65536):
         target.sendall(data)
 
 
-def relay(listener, server):
+def relay(listener: socket.socket, server: socket.socket) -> None:
     client = listener.accept()[0]
     in_background(pump, client, server)
     pump(server, client)
 
 
-def cut_when_told():
+def cut_when_told() -> None:
     while not os.path.exists("cut"):
         time.sleep(0.02)
     run("ip address flush dev host1")
 
 
-def slow_down(device):
+def slow_down(device: str) -> None:
     rate = os.environ.get("SLOW_RATE" if os.environ.get("SLOW_HOST") == str(rank) else "LINK_RATE")
     if rate:
         run(f"tc qdisc add dev {device} root tbf rate {rate} burst 256k latency 50ms")
