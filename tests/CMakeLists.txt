@@ -17,6 +17,8 @@ target_link_libraries(plain_rank PRIVATE yoke)
 add_library(other_plugin MODULE programs/other_plugin.cpp)
 target_include_directories(other_plugin SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
 add_library(witness MODULE programs/witness.cpp)
+add_library(other_dlopen MODULE programs/other_dlopen.cpp)
+set_target_properties(other_dlopen PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/elsewhere)
 
 if(YOKE_LAUNCH_TESTS)
   foreach(suite test_ways_of_asking.py test_site.py test_binding.py test_yrun.py)

@@ -16,7 +16,7 @@ using namespace yoke::trainer;
 int load_and_run(const Options& options, yoke::World& world) {
   decltype(&yoke_trainer_main) entry = nullptr;
   world.together([&] {
-    void* module = dlopen("$ORIGIN/../lib/yoke/trainer.so", RTLD_LAZY | RTLD_GLOBAL);
+    void* module = dlopen(yoke::module_path("trainer").c_str(), RTLD_LAZY | RTLD_GLOBAL);
     if (module == nullptr) {
       throw std::runtime_error(std::string("cannot load LibTorch; run scripts/setup again: ") + dlerror());
     }

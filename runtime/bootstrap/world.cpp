@@ -23,6 +23,8 @@ std::string describe(const Member& member) {
                      member.spare_cpus.empty() ? "" : " (spare " + topology::format_indexes(member.spare_cpus) + ')');
 }
 
+std::string module_path(const std::string& name) { return installed_file("lib").string() + "/yoke/" + name + ".so"; }
+
 void World::say(const std::string& line) const {
   if (rank() == 0) yoke::say(line);
 }

@@ -59,7 +59,7 @@ class CappedCpuAllocator : public c10::Allocator {
 
 CudaSupport& cuda_support() {
   static CudaSupport& support = []() -> CudaSupport& {
-    void* module = dlopen("$ORIGIN/yoke/torch_cuda.so", RTLD_NOW | RTLD_GLOBAL);
+    void* module = dlopen(module_path("torch_cuda").c_str(), RTLD_NOW | RTLD_GLOBAL);
     if (module == nullptr) {
       throw std::runtime_error(
           fmt::format("a GPU was granted, but LibTorch's CUDA side cannot be loaded ({}). Build against a CUDA "

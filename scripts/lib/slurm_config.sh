@@ -27,7 +27,7 @@ plugins_without_pmix() {
 # node_lines NAME PORT GPUS: adds a node to slurm.conf and its GPUs to gres.conf.
 node_lines() {
   local name=$1 port=$2 count=$3 gpu device resources='' shape
-  shape=$(slurmd -C | grep -oE '(CPUs|Boards|SocketsPerBoard|CoresPerSocket|ThreadsPerCore)=[0-9]+' | xargs)
+  shape=$(slurmd -C 2>/dev/null | grep -oE '(CPUs|Boards|SocketsPerBoard|CoresPerSocket|ThreadsPerCore)=[0-9]+' | xargs)
   ((cores == host_cores)) || shape="CPUs=$cores Sockets=1 CoresPerSocket=$cores ThreadsPerCore=1"
   for ((gpu = 0; gpu < count; gpu++)); do
     # Slurm sets the GPU variables only for device files.

@@ -50,6 +50,8 @@ def test_an_ordinary_user_builds_installs_and_trains(shell, home):
     Path("group").write_text(Path("group").read_text() + f"yoke-user:x:{USER}:\n")
     mounts = f"mount --bind -o ro {Path(torch).parent if wheel else torch} {home}/site"
     mounts += " && mount --bind passwd /etc/passwd && mount --bind group /etc/group"
+    # A login node often has no CUDA toolkit, whose headers could hide that PyTorch lacks one.
+    mounts += " && mount -t tmpfs none /usr/local"
     shell.start(f"unshare -m sh -c '{mounts} && exec {user}'").wait(seconds=1100)
     assert [summary(home / run)["world_size"] for run in ("by-srun", "by-yrun")] == [2, 4]
     assert (home / ".local/bin/trainer").stat().st_uid == USER

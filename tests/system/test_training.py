@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensors
-from harness import TINY, digest, metrics, summary
+from harness import BUILD, TINY, digest, metrics, summary
 from safetensors.numpy import save_file
 from tensors import distance, weights
 
@@ -190,3 +190,8 @@ def test_without_the_default_data_the_message_has_both_ways_out(shell):
     hidden = "unshare -rm sh -c 'mount -t tmpfs none /usr/share/datasets && exec yrun --yoke-local -n2 trainer'"
     done = shell.run(hidden, 2).says("apt-get install dataset-fashion-mnist")
     shell.run(done.messages[0].rsplit(": ", 1)[1] + " --steps 1")
+
+
+def test_the_trainer_finds_its_module_when_a_library_stands_in_for_dlopen(shell):
+    shell.run(f"LD_PRELOAD={BUILD}/tests/elsewhere/libother_dlopen.so trainer {TINY} --steps 1 --out run")
+    assert summary()["status"] == "done"

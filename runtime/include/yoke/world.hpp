@@ -102,6 +102,9 @@ class World {
 /// The same around `body`, which is supervised and is unwound by stop(). Returns the exit status for main().
 int run(const WorldOptions& options, const std::function<int(World&)>& body);
 
+/// The file of one of this installation's modules, for dlopen(). $ORIGIN will not do, as UCX stands in for that call.
+std::string module_path(const std::string& name);
+
 /// The bytes of memory that this job can still take on this node.
 std::int64_t available_memory();
 
