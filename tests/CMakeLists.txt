@@ -45,7 +45,7 @@ catch_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
 
 if(YOKE_SANITIZE)
   # Slurm cannot load a sanitized plugin, so these are the tests that start their ranks locally.
-  add_custom_target(sanitized DEPENDS unit_tests plain_rank probe yrun yoke-stage)
+  add_custom_target(sanitized DEPENDS unit_tests probe yrun yoke-stage)
   add_system_test(test_runtime.py test_runtime.py sanitized)
   return()
 endif()

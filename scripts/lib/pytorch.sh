@@ -45,7 +45,7 @@ find_or_install_torch() {
 # Sets $test_packages to a folder with what the system tests import. The user's own environment is not touched.
 install_test_packages() {
   torch_of "$python" >/dev/null || install_private_torch
-  local minor install=("$python" -m pip install --quiet --disable-pip-version-check --upgrade)
+  local minor install=("$python" -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --upgrade)
   minor=$("$python" -c 'from importlib.metadata import version; print(version("torch").split(".")[1])')
   test_packages=$cache/test-packages-torch2.$minor-$("$python" -c 'import sys; print(sys.implementation.cache_tag)')
   [[ ! -e $test_packages/complete || ! -d $test_packages/tensorboard ]] || return 0

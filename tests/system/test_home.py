@@ -1,4 +1,4 @@
-"""What most users of a cluster do: with no root, from a clone, into their home. The tests themselves need root for it."""
+"""What most users of a cluster do: with no root, from a clone, into their home. This test needs root."""
 
 import os
 import shutil

@@ -142,7 +142,6 @@ def test_a_partition_between_two_hosts(shell):
     assert running.messages and all("frozen or cut off" in message for message in running.messages)
 
 
-@pytest.mark.sanitized
 def test_a_program_that_reports_no_progress_is_not_stuck(shell):
     shell.run("yrun --yoke-local -n3 plain_rank sleep")
 
