@@ -66,8 +66,8 @@ in_background(relay, socket.create_server(address), server)
 if rank == 1:
     in_background(cut_when_told)
 # A file system of its own, where UCX looks for interfaces.
-script = 'mount -t sysfs sysfs /sys; until grep -q up /sys/class/net/$0/operstate; do sleep 0.02; done; exec "$@"'
-command = ["unshare", "-m", "sh", "-c", script, f"host{rank}", *sys.argv[1:]]
+script = 'mount -rt sysfs sysfs /sys; until grep -q up /sys/class/net/$0/operstate; do sleep 0.02; done; exec "$@"'
+command = ["unshare", "-m", "sh", "-ec", script, f"host{rank}", *sys.argv[1:]]
 own = {"UCX_TLS": "tcp", "GROUP_RANK": str(rank), "LOCAL_RANK": "0"}
 own |= dict.fromkeys(("UCX_NET_DEVICES", "SLURMD_NODENAME"), f"host{rank}")
 sys.exit(subprocess.run(command, env=os.environ | own, check=False).returncode)

@@ -22,7 +22,9 @@ get_missing_from_conda() {
       "ask an administrator, or put conda or micromamba on your PATH and they come from conda-forge"
     say "about to install from conda-forge in $home: ${wanted[*]}"
     rm -rf "$home"
-    "$conda" create --quiet --yes --prefix "$home" --override-channels --channel conda-forge "${wanted[@]}" >/dev/null
+    mkdir -p "$cache"
+    "$conda" create --yes --prefix "$home" --override-channels --channel conda-forge "${wanted[@]}" >"$home.log" 2>&1 ||
+      die 1 "$(basename "$conda") failed; see $home.log"
     printf '%s\n' "${wanted[@]}" >"$home/complete"
   fi
   prefixes+=("$home")
