@@ -1,6 +1,6 @@
 // Times the plan for 16 GPUs on a node of 2 packages, 8 NUMA nodes, 128 cores and 256 threads.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>

@@ -1,6 +1,6 @@
 #include "launcher/yrun_command.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>

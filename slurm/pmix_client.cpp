@@ -1,6 +1,6 @@
 #include "slurm/pmix_client.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <hwloc.h>
 #include <pmix.h>
 

@@ -1,6 +1,6 @@
 #include "slurm/rank_variables.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <functional>

@@ -1,6 +1,6 @@
 #include "slurm/stage_settings.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 

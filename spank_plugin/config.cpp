@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "spank_plugin/plugin.hpp"
 #include "topology/text.hpp"

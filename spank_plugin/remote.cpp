@@ -1,7 +1,7 @@
 // slurmstepd's side. As root it only copies a few strings, and sees whether the site's topology file exists.
 // Everything that reads the user's input or the hardware runs in yoke-stage, as the user and with a time limit.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "slurm/assignment.hpp"
 #include "slurm/gpus.hpp"

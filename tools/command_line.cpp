@@ -1,6 +1,6 @@
 #include "tools/command_line.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <iostream>
 

@@ -1,6 +1,6 @@
 #include "tools/run_record.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 // Turns hwloc's tree into a Node. Devices are recognised by PCI class and vendor, which every hwloc build reports.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <hwloc.h>
 
 #include <algorithm>

@@ -1,7 +1,7 @@
 #include "topology/durable.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <system_error>
 

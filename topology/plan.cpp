@@ -3,7 +3,7 @@
 
 #include "topology/plan.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

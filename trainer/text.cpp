@@ -1,7 +1,7 @@
 #include "trainer/text.hpp"
 
 #include <boost/locale/utf.hpp>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 

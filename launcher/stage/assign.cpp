@@ -1,6 +1,6 @@
 #include "launcher/stage/assign.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>

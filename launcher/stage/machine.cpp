@@ -1,6 +1,6 @@
 #include "launcher/stage/machine.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "slurm/stage_settings.hpp"
 #include "topology/bind.hpp"

@@ -6,7 +6,7 @@
 //   start     if each task is a rank, it binds itself and becomes the program. If not, the first task of each node
 //             starts that node's ranks under a PMIx server of its own, and the other tasks stand by.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cerrno>

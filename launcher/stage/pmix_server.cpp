@@ -1,6 +1,6 @@
 #include "launcher/stage/pmix_server.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <pmix.h>
 #include <pmix_server.h>
 

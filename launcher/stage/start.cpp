@@ -1,6 +1,6 @@
 #include "launcher/stage/start.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "launcher/stage/pmix_server.hpp"
 

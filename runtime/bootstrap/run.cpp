@@ -1,6 +1,6 @@
 // The two ways into a world. Both end a failed job in the same way.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <csignal>
 #include <cstdio>

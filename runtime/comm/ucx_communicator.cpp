@@ -1,6 +1,6 @@
 #include "runtime/comm/ucx_communicator.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <condition_variable>
 #include <deque>

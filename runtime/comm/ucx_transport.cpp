@@ -1,6 +1,6 @@
 #include "runtime/comm/ucx_transport.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 
 #include <cstdlib>

@@ -1,7 +1,7 @@
 #include "runtime/folder/checkpoints.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 #include <zlib.h>
 

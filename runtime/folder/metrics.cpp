@@ -1,6 +1,6 @@
 #include "runtime/folder/metrics.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <cstring>

@@ -1,6 +1,6 @@
 #include "yoke/run_folder.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <array>

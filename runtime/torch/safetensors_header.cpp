@@ -1,6 +1,6 @@
 #include "runtime/torch/safetensors_header.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>

@@ -6,7 +6,7 @@
 // (with collective-hangs).
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nccl.h>
 #include <sys/mman.h>
 #include <unistd.h>

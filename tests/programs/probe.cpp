@@ -7,7 +7,7 @@
 //   linger       all end at once, but for rank 1
 //   FAULT        the same, but rank 1 does that after step 3: stall, throw, exit, return, mismatch, or be slow
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/mempolicy.h>
 #include <nlohmann/json.hpp>
 #include <sys/syscall.h>

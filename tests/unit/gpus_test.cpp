@@ -1,6 +1,6 @@
 // GPU numbering, on a made-up driver tree and on the variables that Slurm gives its tasks.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 

@@ -1,7 +1,7 @@
 // Under srun, the first task of each node checks it. All tasks then start yoke-network-test, which brings the findings
 // to task 0. That one speaks, and has the exit status.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 

@@ -2,7 +2,7 @@
 // ended, and the doctor must still speak. Rank 0 prints JSON: the all-reduce, and for each node its speeds and whatever
 // it had in YOKE_FINDINGS.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>

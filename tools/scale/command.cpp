@@ -54,6 +54,12 @@ std::set<int> read_counts(std::string list, TrialPlan& plan) {
   return counts;
 }
 
+std::tm local_time() {
+  const auto now = std::time(nullptr);
+  std::tm local{};
+  return *localtime_r(&now, &local);
+}
+
 void check(const TrialPlan& plan) {
   if (plan.program.empty()) throw std::invalid_argument("no program given; try: yoke scale --gpus 1,2,4 -- trainer");
   if (!(plan.seconds > 0))
@@ -181,7 +187,7 @@ int scale_command(const Words& arguments) {
     const auto counts = read_counts(list, plan);
     check(plan);
     plan.on_cpus = counts_cpu_ranks(plan);
-    plan.folder = out.empty() ? fmt::format("runs/scale-{:%Y%m%d-%H%M%S}", fmt::localtime(std::time(nullptr))) : out;
+    plan.folder = out.empty() ? fmt::format("runs/scale-{:%Y%m%d-%H%M%S}", local_time()) : out;
     fs::create_directories(plan.folder);
     trials = run_trials(plan, counts, least_efficiency);
     result = study_of(trials, least_efficiency);

@@ -1,7 +1,7 @@
 #include "tools/scale/spreadsheet.hpp"
 
 #include <boost/algorithm/string.hpp>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>

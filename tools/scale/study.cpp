@@ -3,7 +3,7 @@
 
 #include "tools/scale/study.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

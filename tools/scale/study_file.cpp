@@ -1,6 +1,6 @@
 #include "tools/scale/study_file.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <fstream>

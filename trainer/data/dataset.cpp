@@ -1,6 +1,6 @@
 #include "trainer/data/dataset.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include <algorithm>

@@ -1,7 +1,7 @@
 // IDX, the format of MNIST and its relatives, plain or under gzip.
 
 #include <boost/algorithm/string.hpp>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include <algorithm>

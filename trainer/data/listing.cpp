@@ -1,7 +1,7 @@
 #include "trainer/data/listing.hpp"
 
 #include <boost/algorithm/string.hpp>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 // The second-order CIFAR network of Liu et al. 2018, "DARTS": 20 cells, 36 channels and an auxiliary head.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

@@ -1,6 +1,6 @@
 #include "trainer/models/graph.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 

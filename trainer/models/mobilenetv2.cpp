@@ -1,6 +1,6 @@
 // MobileNetV2 (Sandler et al. 2018), with torchvision's layers and names.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "trainer/models/model.hpp"
 

@@ -1,6 +1,6 @@
 #include "trainer/models/model.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 #include <stdexcept>

@@ -1,6 +1,6 @@
 // ResNet-18 and ResNet-50 (He et al. 2015), with torchvision's layers and names.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

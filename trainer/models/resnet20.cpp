@@ -1,6 +1,6 @@
 // The CIFAR network of He et al. 2015, "Deep Residual Learning for Image Recognition", whose shortcuts have no weights.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "trainer/models/model.hpp"
 

@@ -1,6 +1,6 @@
 #include "trainer/run/bad_files.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "trainer/text.hpp"

@@ -1,7 +1,7 @@
 #include "trainer/run/run_state.hpp"
 
 #include <boost/algorithm/string/predicate.hpp>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>

@@ -4,7 +4,7 @@
 #include "trainer/run/tensorboard.hpp"
 
 #include <boost/crc.hpp>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <bit>
 #include <chrono>

@@ -1,6 +1,6 @@
 #include "runtime/comm/cuda/nccl_communicator.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <optional>
 #include <utility>
