@@ -66,7 +66,7 @@ in_background(relay, socket.create_server(address), server)
 if rank == 1:
     in_background(cut_when_told)
 # A file system of its own, where UCX looks for interfaces.
-script = 'mount -rt sysfs sysfs /sys; until grep -q up /sys/class/net/$0/operstate; do sleep 0.02; done; exec "$@"'
+script = 'mount -t sysfs sysfs /sys; until grep -q up /sys/class/net/$0/operstate; do sleep 0.02; done; exec "$@"'
 command = ["unshare", "-m", "sh", "-ec", script, f"host{rank}", *sys.argv[1:]]
 own = {"UCX_TLS": "tcp", "GROUP_RANK": str(rank), "LOCAL_RANK": "0"}
 own |= dict.fromkeys(("UCX_NET_DEVICES", "SLURMD_NODENAME"), f"host{rank}")
