@@ -42,6 +42,7 @@ add_library(trainer_models OBJECT
   models/resnet.cpp
   models/resnet20.cpp
   models/sepcnn.cpp)
+target_link_libraries(trainer_models PRIVATE fmt::fmt)
 
 if(NOT YOKE_TRAINER)
   return()
