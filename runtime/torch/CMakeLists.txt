@@ -13,6 +13,8 @@ add_library(yoke_torch SHARED
 set_target_properties(yoke_torch PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
 target_include_directories(yoke_torch PUBLIC include)
 target_precompile_headers(yoke_torch PRIVATE <ATen/core/Tensor.h> <fmt/format.h>)
+# In a debug build too, as it changes the layout of one of LibTorch's types.
+set_source_files_properties(parallel/operation_watch.cpp PROPERTIES COMPILE_DEFINITIONS NDEBUG SKIP_PRECOMPILE_HEADERS ON)
 target_link_libraries(yoke_torch
   PUBLIC yoke torch PRIVATE yoke_safetensors fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS})
 target_link_options(yoke_torch PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)

@@ -9,6 +9,7 @@ import pytest
 from harness import BUILD, ROOT, TINY, summary
 
 USER = 54321
+QUICKLY = "-DCMAKE_BUILD_TYPE=None"  # no optimizer
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def test_an_ordinary_user_builds_installs_and_trains(shell, home):
     (home / "steps").write_text(
         f"""set -e; cd
         git clone -q file://{home}/origin yoke
-        YOKE_TORCH={home}/site{"/torch" if wheel else ""} yoke/scripts/setup --prefix=~/.local >build.log
+        YOKE_TORCH={home}/site{"/torch" if wheel else ""} yoke/scripts/setup --prefix=~/.local {QUICKLY} >build.log
         cp -r yoke/scripts yoke/VERSION . && rm -rf yoke
         export YOKE_BUILD=~/.local
         scripts/cluster -- srun --gres=gpu:2 trainer {TINY} --epochs 1 --out by-srun
