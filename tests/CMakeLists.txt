@@ -59,7 +59,7 @@ foreach(program failed_capture own_model plain_loop)
   target_link_libraries(${program} PRIVATE yoke_torch)
 endforeach()
 
-# The tests build the examples against an installed copy. These are for the linter, the benchmarks and the gpu tests.
+# The tests build the examples against an installed copy. These are for the linter and the gpu tests.
 foreach(program many_gpus one_gpu)
   add_executable(${program} EXCLUDE_FROM_ALL ../examples/char_transformer/${program}.cpp)
   target_link_libraries(${program} PRIVATE yoke_torch)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import growth, library, parts, training
+from . import growth, parts, training
 from .results import HEADER, Comparison
 from .runs import Bench, Failed
 
@@ -23,7 +23,7 @@ ON_CPUS: list[Suite] = [
         training.accuracy,
         training.telemetry,
     ),
-    *(parts.all_reduce, parts.loader, parts.plugin, library.library),
+    *(parts.all_reduce, parts.loader, parts.plugin),
     *(growth.ranks, growth.link, growth.data),
 ]
 ON_A_GPU: list[Suite] = [training.gpu, training.gpu_accuracy]
