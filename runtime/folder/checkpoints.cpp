@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <ftw.h>
 #include <nlohmann/json.hpp>
 #include <zlib.h>
 
@@ -66,12 +67,23 @@ Checkpoint read(std::int64_t step, const fs::path& folder) {
   return checkpoint;
 }
 
+/// Not fs::remove_all(): the libtorch.so of PyTorch's wheels replaces that with one that crashes on a folder with
+/// files.
+bool try_to_remove_tree(const fs::path& path) {
+  const auto remove_one = [](const char* entry, const struct stat*, int, FTW*) { return std::remove(entry); };
+  return nftw(path.c_str(), remove_one, 4, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT;
+}
+
+void remove_tree(const fs::path& path) {
+  if (!try_to_remove_tree(path)) throw fs::filesystem_error("cannot remove", path, {errno, std::generic_category()});
+}
+
 /// A folder leaves under another name, so that no half of it is ever taken for a checkpoint.
 void discard(const fs::path& checkpoint) {
   const auto trash = checkpoint.parent_path() / ".discarded";
-  fs::remove_all(trash);
+  remove_tree(trash);
   fs::rename(checkpoint, trash);
-  fs::remove_all(trash);
+  remove_tree(trash);
 }
 
 void write(const fs::path& folder, const Checkpoint& checkpoint, const Progress& progress) {
@@ -81,7 +93,7 @@ void write(const fs::path& folder, const Checkpoint& checkpoint, const Progress&
   const auto partial = folder / ".partial";
   const auto target = folder / fmt::format("step-{:09}", checkpoint.step);
   try {
-    fs::remove_all(partial);
+    remove_tree(partial);
     fs::create_directories(partial);
     write_durably(partial / tensors_file, checkpoint.tensors, progress);
     write_durably(partial / state_file, text, progress);
@@ -95,15 +107,14 @@ void write(const fs::path& folder, const Checkpoint& checkpoint, const Progress&
     } else {
       // As on NFS. With one more zero, the old one is still found should this be cut short.
       const auto aside = folder / fmt::format("step-0{:09}", checkpoint.step);
-      fs::remove_all(aside);
+      remove_tree(aside);
       fs::rename(target, aside);
       fs::rename(partial, target);
       discard(aside);
     }
     make_durable(folder);
   } catch (const std::system_error& error) {
-    std::error_code ignored;
-    fs::remove_all(partial, ignored);
+    try_to_remove_tree(partial);
     throw std::runtime_error(
         fmt::format("cannot save {}: {}. Earlier checkpoints are whole", target.string(), error.code().message()));
   }
@@ -133,7 +144,7 @@ std::optional<Checkpoint> Checkpoints::load(std::vector<std::string>& notes, boo
       notes.push_back(fmt::format("checkpoint {} is damaged ({}); step {} is used", bad.string(), why, step));
       if (!set_aside) continue;
       const auto aside = folder_ / ("damaged-" + bad.filename().string());
-      fs::remove_all(aside);
+      remove_tree(aside);
       fs::rename(bad, aside);
     }
     return checkpoint;
