@@ -167,6 +167,11 @@ class Cluster(Shell):
         self.holder.communicate()
 
 
+def torch_folder():
+    """The LibTorch of this build."""
+    return re.search(r"^YOKE_TORCH:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[1]
+
+
 def summary(folder="run"):
     return json.loads(Path(folder, "summary.json").read_text())
 

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import BUILD, ROOT, TINY, summary
+from harness import ROOT, TINY, summary, torch_folder
 
 USER = 54321
 QUICKLY = "-DCMAKE_BUILD_TYPE=None"  # no optimizer
@@ -21,9 +21,7 @@ def home():
 
 def test_an_ordinary_user_builds_installs_and_trains(shell, home):
     # The site's PyTorch, and a repository of the files as they are now, where that user can read them.
-    (torch,) = [
-        line.split("=")[1] for line in (BUILD / "CMakeCache.txt").read_text().splitlines() if "YOKE_TORCH:" in line
-    ]
+    torch = torch_folder()
     wheel = Path(torch).name == "torch"
     shell.run(
         f"mkdir {home}/site {home}/origin && git -C {ROOT} ls-files -z --cached --others --exclude-standard"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import BUILD, ROOT, TINY, digest, metrics, summary
+from harness import ROOT, TINY, digest, metrics, summary, torch_folder
 from tensors import distance, load, weights
 
 OPTIMIZERS = ["sgd", "adam", "adamw", "rmsprop", "adagrad", "lbfgs", "own"]
@@ -147,8 +147,9 @@ def test_a_signal_in_an_epochs_last_batch_lets_the_epoch_end(own):
 
 def test_old_checkpoints_are_removed_in_a_program_that_links_libtorch_so(shell):
     """That of the wheels replaces std::filesystem::remove_all() with one that crashes."""
-    torch = re.search(r"^YOKE_TORCH:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[1]
-    shell.run(f"env LD_PRELOAD={torch}/lib/libtorch.so own_model samples=96 epochs=2 checkpoint_steps=1 out=run")
+    shell.run(
+        f"env LD_PRELOAD={torch_folder()}/lib/libtorch.so own_model samples=96 epochs=2 checkpoint_steps=1 out=run"
+    )
     assert summary()["steps"] > 3 and len(list(Path("run/checkpoints").iterdir())) == 3
 
 
