@@ -4,7 +4,8 @@ project(yoke VERSION ${version} LANGUAGES CXX)
 
 option(YOKE_TRAINER "Build the trainer and libyoke_torch, which need LibTorch" ON)
 option(YOKE_TESTS "Build the tests" OFF)
-option(YOKE_LAUNCH_TESTS "Build only the tests of the plugin and the tools, which need just pytest" OFF)
+option(YOKE_LAUNCH_TESTS
+  "Build only the tests of the plugin and the tools, which need just pytest" OFF)
 option(YOKE_WERROR "Treat warnings as errors" OFF)
 set(YOKE_SANITIZE "" CACHE STRING "The value of -fsanitize, if any")
 set(YOKE_TORCH "" CACHE PATH "The folder with LibTorch's include/ and lib/")
@@ -15,14 +16,18 @@ include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/torch.cmake)
 
+add_subdirectory(base)
 add_subdirectory(topology)
+add_subdirectory(rendezvous)
 add_subdirectory(slurm)
 if(SLURM_INCLUDE_DIR)
   add_subdirectory(spank_plugin)
 else()
-  message(NOTICE "Slurm's headers were not found, so the plugin is not built; yrun does the same without it")
+  message(NOTICE "Slurm's headers were not found, so the plugin is not built; "
+    "yrun does the same without it")
 endif()
-link_libraries(${cxx_runtime})  # after the plugin, which holds its own
+# This line comes after the plugin, which holds its own C++ runtime.
+link_libraries(${cxx_runtime})
 add_subdirectory(launcher)
 add_subdirectory(runtime)
 add_subdirectory(trainer)

@@ -8,7 +8,7 @@ target_link_libraries(all_reduce_time PRIVATE yoke fmt::fmt)
 
 if(YOKE_TRAINER)
   add_executable(loader_time loader_time.cpp)
-  target_link_libraries(loader_time PRIVATE trainer_engine)
+  target_link_libraries(loader_time PRIVATE trainer_torch)
   add_executable(telemetry_time telemetry_time.cpp)
   target_link_libraries(telemetry_time PRIVATE yoke_torch)
 endif()

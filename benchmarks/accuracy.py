@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Trains on Fashion-MNIST to the end, and prints test accuracy as Markdown tables.
 
-`scaling` is mlp on 1, 8 and 32 ranks, with and without a scaled rate. `recipes` is sepcnn and
-resnet20 with no flags. Exits with 1 if a target is missed.
+`scaling` trains mlp on 1, 8 and 32 ranks, with and without learning-rate scaling. `recipes` trains
+sepcnn and resnet20 with no flags. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -19,7 +19,7 @@ SEEDS = (1, 2, 3)
 
 
 def accuracy(ranks: int, *flags: str) -> float:
-    """Percent correct after a whole run on CPU ranks."""
+    """Returns the test accuracy, in percent, after a whole run on CPU ranks."""
     with tempfile.TemporaryDirectory() as out:
         launch = [str(BUILD / "bin/yrun"), "--yoke-local", f"-n{ranks}", str(BUILD / "bin/trainer")]
         done = subprocess.run(
@@ -71,7 +71,9 @@ def recipes() -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=("scaling", "recipes"))
-    return 0 if {"scaling": scaling, "recipes": recipes}[parser.parse_args().table]() else 1
+    tables = {"scaling": scaling, "recipes": recipes}
+    met = tables[parser.parse_args().table]()
+    return 0 if met else 1
 
 
 if __name__ == "__main__":

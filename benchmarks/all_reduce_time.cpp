@@ -1,4 +1,6 @@
-// all_reduce_time COUNT...: prints the median seconds of a sum of so many floats in host memory, as JSON.
+// Usage: all_reduce_time COUNT...
+//
+// Prints, as JSON, the median seconds that an all-reduce of each COUNT floats takes in host memory.
 
 #include <fmt/ranges.h>
 
@@ -26,7 +28,9 @@ double seconds_for(yoke::World& world, std::size_t count) {
 int main(int argc, char** argv) {
   return yoke::run({yoke::Device::cpu}, [&](yoke::World& world) {
     std::vector<double> medians;
-    for (int i = 1; i < argc; ++i) medians.push_back(seconds_for(world, std::max(std::stoul(argv[i]), 1UL)));
+    for (int i = 1; i < argc; ++i) {
+      medians.push_back(seconds_for(world, std::max(std::stoul(argv[i]), 1UL)));
+    }
     if (world.rank() == 0) fmt::print("{}\n", medians);
     return 0;
   });

@@ -1,111 +1,109 @@
 #!/usr/bin/env python3
-"""Kills, freezes and signals a run at seeded random moments, and starts it again each time.
+"""Kills, freezes and signals runs at seeded random moments, and starts them again each time.
 
-It must end with the weights and metrics of an unbroken run, and leave no process or shared memory behind.
+Every start must end in bounded time. Each run must end with the weights and metrics of an
+uninterrupted run, and must leave no process or shared memory behind.
 """
 
 import argparse
 import collections
-import json
 import os
 import random
-import signal
-import subprocess
 import sys
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-BUILD = Path(os.environ.get("YOKE_BUILD", Path(__file__).resolve().parents[1] / "build"))
-RANKS = 3
-TIMEOUT = 4
-FLAGS = (
-    f"--model resnet20 --data synthetic:3x8x8:10:400 --batch-per-gpu 4 --lr 0.002 --epochs 10000 --timeout {TIMEOUT}"
-)
-FAULTS = [signal.SIGKILL] * 3 + [signal.SIGSTOP, signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2]
+from faults import shared_memory
+from faults.local import LocalRun
+from faults.run import ChaosError, Run
+from faults.slurm import CLUSTER, SlurmRun
 
 
-def start(out: Path, *flags: str) -> subprocess.Popen[str]:
-    launch = [str(BUILD / "bin/yrun"), "--yoke-local", f"-n{RANKS}", str(BUILD / "bin/trainer")]
-    return subprocess.Popen(
-        [*launch, *FLAGS.split(), "--out", str(out), *flags],
-        env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
+class Tally:
+    """Collects the faults of runs that go on side by side, and prints each."""
+
+    def __init__(self, planned: int) -> None:
+        self.planned = planned
+        self.seconds: dict[str, list[float]] = collections.defaultdict(list)
+        self.started = time.monotonic()
+        self.lock = threading.Lock()
+        self.aborted = threading.Event()
+
+    def add(self, fault: str, took: float) -> None:
+        with self.lock:
+            self.seconds[fault].append(took)
+            done = sum(map(len, self.seconds.values()))
+            elapsed = time.monotonic() - self.started
+            print(f"{done}/{self.planned} at {elapsed:.0f} s: {fault}, {took:.1f} s", flush=True)
 
 
-def processes(out: Path) -> dict[int, str]:
-    """The names of the living processes of the run in `out`."""
-    found = {}
-    for path in Path("/proc").glob("[0-9]*"):
-        try:
-            if str(out) in (path / "cmdline").read_text().split("\0"):
-                found[int(path.name)] = (path / "comm").read_text().strip()
-        except OSError:
-            continue
-    return found
+def torment(run: Run, events: int, tally: Tally) -> int:
+    """Injects the faults into one run. Returns its number of steps."""
+    try:
+        for _ in range(events):
+            if tally.aborted.is_set():
+                return 0
+            tally.add(*run.inject_fault())
+        return run.compare_with_unbroken_run()
+    except BaseException:
+        tally.aborted.set()
+        run.kill_all()
+        raise
 
 
-def shared_memory() -> set[str]:
-    segments = {line.split()[1] for line in Path("/proc/sysvipc/shm").read_text().splitlines()[1:]}
-    return segments | set(os.listdir("/dev/shm"))
-
-
-def require(holds: bool, complaint: str) -> None:
-    if not holds:
-        sys.exit(f"chaos: {complaint}")
-
-
-def disturb(out: Path, chance: random.Random) -> tuple[str, float]:
-    """One start and one fault. Returns the fault, and the seconds from it to the end of the step."""
-    fault, delay, victim = chance.choice(FAULTS), chance.uniform(0, 3), chance.randrange(RANKS + 1)
-    run = start(out, "--checkpoint-every", "3")
-    time.sleep(delay)
-    while len(ranks := sorted(pid for pid, name in processes(out).items() if name == "trainer")) < RANKS:
-        require(run.poll() is None, f"the run did not start: {run.stderr and run.poll() and run.stderr.read()}")
-        time.sleep(0.01)
-    os.kill(run.pid if victim == RANKS and fault != signal.SIGSTOP else ranks[victim % RANKS], fault)
-    hit = time.monotonic()
-    errors = run.communicate(timeout=60)[1]
-    while processes(out) and time.monotonic() < hit + 15:
-        time.sleep(0.01)
-    require(not processes(out), f"{fault.name} left {processes(out)}")
-    require(run.returncode not in (0, 2) and "damaged" not in errors, f"after {fault.name}: {errors}")
-    took = time.monotonic() - hit
-    require(took < (TIMEOUT + 5 if fault == signal.SIGSTOP else 10), f"{fault.name} took {took:.1f} s: {errors}")
-    return fault.name, took
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--events", type=int, default=100, help="faults with no Slurm (default 100)")
+    add("--slurm-events", type=int, default=0, help="faults of one more run, on a private Slurm")
+    add("--runs", type=int, default=1, help="runs that share --events, side by side (default 1)")
+    add("--seed", type=int, default=1)
+    add("--isolated", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if min(arguments.events, arguments.slurm_events) < 0 or arguments.runs < 1:
+        parser.error("the numbers of faults cannot be negative, and --runs is at least 1")
+    return arguments
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=1)
-    arguments = parser.parse_args()
-    chance = random.Random(arguments.seed)
-    memory_before = shared_memory()
-    with tempfile.TemporaryDirectory() as scratch:
-        broken, unbroken = Path(scratch, "broken"), Path(scratch, "unbroken")
-        seconds = collections.defaultdict(list)
-        for _ in range(arguments.events):
-            fault, took = disturb(broken, chance)
-            seconds[fault].append(took)
-        saved = max((int(path.name[5:]) for path in broken.glob("checkpoints/step-*")), default=0)
+    arguments = parse_arguments()
+    if not arguments.isolated:
+        wrappers = shared_memory.isolation() + (CLUSTER if arguments.slurm_events else [])
+        os.execvp(wrappers[0], [*wrappers, sys.executable, *sys.argv, "--isolated"])
+
+    plan: list[tuple[type[Run], int]] = [
+        (LocalRun, len(range(i, arguments.events, arguments.runs))) for i in range(arguments.runs)
+    ]
+    plan.append((SlurmRun, arguments.slurm_events))
+    tally = Tally(arguments.events + arguments.slurm_events)
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(plan)) as pool:
         results = []
-        for out in (broken, unbroken):
-            run = start(out, "--steps", str(saved + 10))
-            errors = run.communicate()[1]
-            require(run.returncode == 0, errors)
-            results.append([(out / name).read_bytes() for name in ("model.safetensors", "metrics.jsonl")])
-        require(json.loads((broken / "summary.json").read_text())["resumed_from_step"] == saved, "it did not resume")
-    require(results[0][0] == results[1][0], "the weights differ from an unbroken run's")
-    require(results[0][1] == results[1][1], "the metrics differ from an unbroken run's")
-    require(shared_memory() <= memory_before, f"shared memory is left: {shared_memory() - memory_before}")
-    for fault, times in sorted(seconds.items()):
-        print(f"{fault:8} {len(times):3} times; the step ended within {max(times):.1f} s")
-    print(f"after {arguments.events} faults and {saved + 10} steps: the same weights and metrics as an unbroken run")
+        for i, (kind, events) in enumerate(plan):
+            if events > 0:
+                run = kind(Path(scratch, str(i)), random.Random(f"{arguments.seed} {i}"))
+                results.append(pool.submit(torment, run, events, tally))
+        try:
+            steps = sum(result.result() for result in results)
+        except ChaosError as error:
+            sys.exit(f"chaos: {error}")
+        finally:
+            tally.aborted.set()
+
+    # A rank that is killed inside UCX, just after it has made a segment, leaves an id with no
+    # pages. No process can prevent that.
+    left = shared_memory.leftovers()
+    if holding := [name for name, size in left.items() if size > 0]:
+        sys.exit(f"chaos: shared memory is left: {', '.join(holding)}")
+    for fault, times in sorted(tally.seconds.items()):
+        print(f"{fault:22} {len(times):3} times; the job step ended within {max(times):.1f} s")
+    print(f"no shared memory is left, apart from {len(left)} empty segments or files")
+    print(
+        f"after {tally.planned} faults and {steps} steps: "
+        "the same weights and metrics as an unbroken run"
+    )
 
 
 if __name__ == "__main__":

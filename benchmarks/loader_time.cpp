@@ -1,9 +1,10 @@
-// loader_time FOLDER: feeds two epochs of an image folder to no model, as the trainer would feed resnet50, and prints
-// the times as JSON.
+// loader_time FOLDER: feeds two epochs of an image folder to no model, as the trainer would feed
+// resnet50, and prints the times as JSON.
 
 #include <fmt/ranges.h>
 
-#include "trainer/engine/feeder.hpp"
+#include "trainer/data/data_loader.hpp"
+#include "trainer/models/recipe.hpp"
 #include "yoke/telemetry.hpp"
 #include "yoke/torch/device.hpp"
 
@@ -12,13 +13,16 @@ namespace {
 using namespace yoke;
 using namespace yoke::trainer;
 
-double images_per_second(Feeder& feeder, const Dataset& data, std::int64_t epoch) {
+double images_per_second(DataLoader& loader, const Dataset& data, std::int64_t epoch) {
   const double start = seconds_now();
   std::deque<Samples> batches;
-  auto left = append_pieces(batches, shuffled(std::ssize(data.train), {static_cast<std::uint64_t>(epoch)}), 32);
-  feeder.start(std::move(batches), imagenet_recipe.augment, epoch);
+  auto left = append_micro_batches(
+      batches, shuffled(std::ssize(data.train), {static_cast<std::uint64_t>(epoch)}), 32);
+  loader.start(std::move(batches), imagenet_recipe.augment, epoch);
   double images = 0;
-  for (; left > 0; --left) images += static_cast<double>(feeder.next().images.size(0));
+  for (; left > 0; --left) {
+    images += static_cast<double>(loader.prepare(loader.fetch().tensors).images.size(0));
+  }
   return images / (seconds_now() - start);
 }
 
@@ -28,8 +32,8 @@ int time_loader(World& world, const std::string& folder) {
   const double start = seconds_now();
   const auto data = open_dataset(world, {folder, 0, 0, preprocessing, {}});
   const double start_up = seconds_now() - start;
-  Feeder feeder(world, data, preprocessing, device, 0);
-  const std::vector rates{images_per_second(feeder, data, 0), images_per_second(feeder, data, 1)};
+  DataLoader loader(world, data, preprocessing, device, 0);
+  const std::vector rates{images_per_second(loader, data, 0), images_per_second(loader, data, 1)};
   fmt::print(R"({{"start_up_seconds": [{}], "images_per_second": {}}})"
              "\n",
              start_up, rates);
@@ -39,5 +43,6 @@ int time_loader(World& world, const std::string& folder) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return argc != 2 ? 2 : run({Device::cpu}, [&](World& world) { return time_loader(world, argv[1]); });
+  return argc != 2 ? 2
+                   : run({Device::cpu}, [&](World& world) { return time_loader(world, argv[1]); });
 }

@@ -1,4 +1,5 @@
-// Times the plan for 16 GPUs on a node of 2 packages, 8 NUMA nodes, 128 cores and 256 threads.
+// Times the placement plan for 16 GPUs on a node with 2 packages, 8 NUMA nodes, 128 cores and 256
+// threads.
 
 #include <fmt/format.h>
 
@@ -23,8 +24,11 @@ int main() {
   while (milliseconds.size() < 101) {
     const auto start = std::chrono::steady_clock::now();
     if (plan(node, gpus, node.allowed_cpus).ranks.back().cores != 8) return 1;
-    milliseconds.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+    milliseconds.push_back(
+        std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+            .count());
   }
   std::sort(milliseconds.begin(), milliseconds.end());
-  fmt::print("256 threads, 16 GPUs: median {:.2f} ms, slowest {:.2f} ms\n", milliseconds[50], milliseconds.back());
+  fmt::print("256 threads, 16 GPUs: median {:.2f} ms, slowest {:.2f} ms\n", milliseconds[50],
+             milliseconds.back());
 }

@@ -1,5 +1,6 @@
-// Runs a made-up step of about a millisecond in stretches, timed as the trainer times its own and not, in turn. Prints
-// each stretch's microseconds a step, as JSON. On a GPU the step is a graph of 300 small kernels.
+// Measures the overhead of telemetry on a synthetic training step of about a millisecond. Sync
+// intervals that are timed as in the trainer alternate with untimed ones. It prints each interval's
+// microseconds per step, as JSON. On a GPU, the step is a CUDA graph of 300 small kernels.
 
 #include <ATen/ops/zeros.h>
 #include <fmt/ranges.h>
@@ -14,9 +15,9 @@ namespace {
 
 using namespace yoke;
 
-class MadeUpStep {
+class SyntheticStep {
  public:
-  MadeUpStep(World& world, c10::Device device, bool timed)
+  SyntheticStep(World& world, c10::Device device, bool timed)
       : world_(world),
         timed_(timed),
         values_(at::zeros({device.is_cuda() ? 1 << 20 : 1 << 14}, device)),
@@ -32,7 +33,11 @@ class MadeUpStep {
     for (int step = 0; step < steps; ++step) {
       values_.add_(1);
       end(Phase::data);
-      graph_ ? graph_->replay(world_.device()) : work();
+      if (graph_) {
+        graph_->replay(world_.device());
+      } else {
+        work();
+      }
     }
     if (timed_) telemetry.add({timeline_.take(), steps});
     synchronize(values_.device());
@@ -64,11 +69,12 @@ int compare(World& world) {
   const auto device = prepare_device(world);
   leave_default_stream(device);
   Telemetry telemetry(world, "/nonexistent", 0);
-  MadeUpStep timed(world, device, true);
-  MadeUpStep untimed(world, device, false);
+  SyntheticStep timed(world, device, true);
+  SyntheticStep untimed(world, device, false);
   std::vector<double> with;
   std::vector<double> without;
-  while (with.size() < (device.is_cuda() ? 7 : 41)) {
+  const std::size_t intervals = device.is_cuda() ? 7 : 41;
+  while (with.size() < intervals) {
     with.push_back(timed.microseconds(telemetry));
     without.push_back(untimed.microseconds(telemetry));
   }

@@ -1,8 +1,8 @@
-# The system's libraries. Nothing is downloaded.
+# This file finds the system's libraries. Nothing is downloaded.
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.1)
-pkg_check_modules(pmix REQUIRED IMPORTED_TARGET pmix>=4)
+pkg_check_modules(pmix REQUIRED IMPORTED_TARGET pmix>=4.1.3) # Older ones lack PMIx_Info_load.
 pkg_check_modules(ucx REQUIRED IMPORTED_TARGET ucx>=1.10)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
@@ -11,8 +11,8 @@ find_package(Boost CONFIG REQUIRED COMPONENTS program_options)
 find_package(ZLIB REQUIRED)
 find_path(SLURM_INCLUDE_DIR slurm/spank.h)
 
-# A conda environment's libraries need its C++ runtime, which may be newer than the compiler's. Sets `result` to the
-# first such one under the prefixes, or to nothing.
+# A conda environment's libraries need its C++ runtime, which may be newer than the compiler's.
+# This function sets `result` to the first newer runtime under the given prefixes, or to nothing.
 function(find_newer_cxx_runtime result)
   execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.so.6
     OUTPUT_VARIABLE own OUTPUT_STRIP_TRAILING_WHITESPACE)

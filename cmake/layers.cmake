@@ -1,5 +1,5 @@
-# Holds each folder to the direction of the dependencies. Every build runs this file as a script, which fails for an
-# #include that the table does not allow:
+# Holds each folder to the direction of the dependencies. Every build runs this file as a script,
+# which fails for an #include that the table does not allow:
 #
 #   cmake [-Droot=FOLDER] -P cmake/layers.cmake
 
@@ -8,27 +8,60 @@ if(NOT root)
   get_filename_component(root ${CMAKE_CURRENT_LIST_DIR} DIRECTORY)
 endif()
 
-# A file belongs to the first folder here that it is in. Besides that folder's headers, it may include what begins like
-# this. "yoke" is libyoke's public headers, and "yoke/torch" is libyoke_torch's.
-set(folders topology slurm spank_plugin launcher runtime/include runtime/torch/include runtime/torch runtime
-  trainer tools/doctor tools examples)
-set(may_topology hwloc)
-set(may_slurm topology pmix hwloc)
-set(may_spank_plugin topology slurm)
-set(may_launcher topology slurm pmix)
-set(may_runtime/include yoke)
-set(may_runtime/torch/include yoke yoke/torch libtorch)
-set(may_runtime/torch yoke yoke/torch libtorch)
-set(may_runtime yoke topology slurm runtime/comm ucx cuda)
-set(may_trainer yoke yoke/torch libtorch)
-set(may_tools yoke topology slurm tools/doctor)
+# A file, like a header that it includes, belongs to the deepest folder of the table that holds it.
+# It may include that folder's headers, and those of the folders and libraries that follow. "yoke"
+# stands for libyoke's public headers, and "yoke/torch" for libyoke_torch's.
+macro(folder name)
+  list(PREPEND folders ${name})
+  set(may_${name} ${ARGN})
+endmacro()
+
+folder(base)
+folder(topology base hwloc)
+folder(rendezvous base topology pmix hwloc)
+folder(slurm base topology)
+folder(spank_plugin base topology slurm)
+folder(launcher base topology rendezvous slurm)
+# The watch uses the runtime's failure detector and verdict, and none of its communication.
+folder(launcher/watch base topology rendezvous slurm launcher yoke runtime/health runtime/telemetry)
+
+set(plain base yoke)
+folder(runtime ${plain})
+folder(runtime/include yoke)
+folder(runtime/comm ${plain} ucx cuda)
+folder(runtime/health ${plain} runtime/comm)
+folder(runtime/bootstrap ${plain} topology rendezvous slurm runtime/comm runtime/health)
+folder(runtime/telemetry ${plain} slurm)
+folder(runtime/training ${plain} slurm)
+
+set(tensors ${plain} yoke/torch libtorch)
+folder(runtime/torch ${tensors})
+folder(runtime/torch/include yoke yoke/torch libtorch)
+folder(runtime/torch/device ${tensors})
+folder(runtime/torch/io ${tensors} runtime/torch/device)
+folder(runtime/torch/step ${tensors})
+folder(runtime/torch/data_parallel ${tensors} runtime/training runtime/torch/step)
+
+folder(trainer ${plain} runtime/training trainer/cli trainer/report trainer/tasks)
+folder(trainer/data ${tensors})
+folder(trainer/kernels ${tensors})
+folder(trainer/graph ${tensors} trainer/data trainer/kernels)
+folder(trainer/models ${plain} trainer/data trainer/graph)
+folder(trainer/cli ${plain} runtime/training trainer/data trainer/models)
+folder(trainer/report ${plain} runtime/training trainer/data trainer/cli)
+folder(trainer/tasks ${tensors} runtime/training runtime/torch/step
+  trainer/cli trainer/data trainer/graph trainer/models trainer/report)
+
+folder(tools ${plain} topology slurm tools/doctor)
 # The doctor examines libyoke's transports one by one.
-set(may_tools/doctor yoke topology slurm tools runtime/comm)
-set(may_examples yoke yoke/torch libtorch cuda)
+folder(tools/doctor ${plain} topology slurm tools runtime/comm)
+folder(examples yoke yoke/torch libtorch cuda)
 
 set(patterns "")
 foreach(folder ${folders})
-  list(APPEND patterns ${root}/${folder}/*.[ch]pp)
+  if(NOT folder MATCHES /)
+    list(APPEND patterns ${root}/${folder}/*.[ch]pp)
+  endif()
 endforeach()
 
 if(NOT CMAKE_SCRIPT_MODE_FILE)
@@ -36,17 +69,21 @@ if(NOT CMAKE_SCRIPT_MODE_FILE)
   add_custom_command(OUTPUT layers.checked
     COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_LIST_FILE}
     COMMAND ${CMAKE_COMMAND} -E touch layers.checked
-    DEPENDS ${sources} ${CMAKE_CURRENT_LIST_FILE} COMMENT "Checking the direction of the dependencies")
+    DEPENDS ${sources} ${CMAKE_CURRENT_LIST_FILE}
+    COMMENT "Checking the direction of the dependencies")
   add_custom_target(layers ALL DEPENDS layers.checked)
   return()
 endif()
 
-# Sets `result` to the name in the table of what a header belongs to; or to nothing, if anyone may include it.
+list(JOIN folders | any_folder)
+
+# Sets `result` to the table's name for what a header belongs to. It is empty if any file may
+# include the header.
 function(owner_of header result)
   set(owner "")
   if(header MATCHES "(^|/)[.][.]/")
     set(owner "a path with ..")
-  elseif(header MATCHES "^(yoke/torch|yoke|runtime/torch|runtime/comm|runtime|tools/doctor)/")
+  elseif(header MATCHES "^(yoke/torch|yoke|${any_folder}|tests|benchmarks)/")
     set(owner ${CMAKE_MATCH_1})
   elseif(header MATCHES "^(ATen|c10|torch)/")
     set(owner libtorch)
@@ -56,15 +93,11 @@ function(owner_of header result)
     set(owner ucx)
   elseif(header MATCHES "^(cuda|nccl)")
     set(owner cuda)
-  elseif(header MATCHES "^(topology|slurm|spank_plugin|launcher|trainer|tools|tests|benchmarks|examples)/")
-    set(owner ${CMAKE_MATCH_1})
   endif()
   set(${result} "${owner}" PARENT_SCOPE)
 endfunction()
 
-list(JOIN folders | any_folder)
 file(GLOB_RECURSE sources RELATIVE ${root} ${patterns})
-list(REMOVE_DUPLICATES sources)
 foreach(source ${sources})
   string(REGEX MATCH "^(${any_folder})/" ignored ${source})
   set(folder ${CMAKE_MATCH_1})

@@ -6,11 +6,12 @@
 #include <functional>
 #include <vector>
 
-#include "topology/process.hpp"
+#include "base/process.hpp"
 
 namespace yoke::launcher {
 
-/// Receives, as events, SIGCHLD and the signals that a launcher passes on. Make it before any thread.
+/// Receives SIGCHLD, and the signals that a launcher forwards, through a signalfd. Construct it
+/// before any thread starts.
 class Signals {
  public:
   Signals();
@@ -18,10 +19,11 @@ class Signals {
   [[nodiscard]] int fd() const { return fd_.get(); }
   [[nodiscard]] signalfd_siginfo next() const;
 
-  /// Forks a child that has the signal mask that this process had at first, and gets `on_parent_death` if this ends.
+  /// Forks a child with this process's original signal mask. The child receives the signal
+  /// `on_parent_death` if this process ends.
   [[nodiscard]] pid_t fork_child(int on_parent_death) const;
 
-  /// Returns a child's exit code, and meanwhile hands every other signal to `on_signal`.
+  /// Waits for a child and returns its exit code. Meanwhile it passes other signals to `on_signal`.
   int wait_for(pid_t child, const std::function<void(const signalfd_siginfo&)>& on_signal) const;
 
  private:
@@ -29,13 +31,22 @@ class Signals {
   Descriptor fd_;
 };
 
-/// Whether this process's children had the signal too: it came from the terminal, or from Slurm.
+bool is_slurmstepd(pid_t process);
+
+/// Returns the state letter of a process, or 0 if it is gone. 'Z' means that all its threads have
+/// ended.
+char state_of(pid_t process);
+
+/// Returns text such as "exited with 5" or "was ended by signal 9 (Killed)".
+std::string describe_exit(int wait_status);
+
+/// Returns whether the children also got the signal, because the terminal or Slurm sent it.
 bool reached_children(const signalfd_siginfo& signal);
 
-/// The living processes below this one.
-std::vector<pid_t> descendants();
+/// Returns the living descendants of a process.
+std::vector<pid_t> descendants(pid_t ancestor = getpid());
 
-/// Kills them all. Orphans are found only if this process is a subreaper.
+/// Kills all descendants. It finds orphans only if this process is a subreaper.
 void kill_descendants();
 
 }  // namespace yoke::launcher

@@ -1,10 +1,15 @@
 # shellcheck shell=bash
-# Completes yoke's commands, and the options of yrun, yoke and trainer. Anything else is completed as a file.
+# Completes yoke's commands, and the options of yrun, yoke and trainer. Anything else is completed
+# as a file.
 
 _yoke() {
   local word=$2 words='' help=("$1")
   if [[ ${1##*/} == yoke ]]; then
-    ((COMP_CWORD > 1)) && help+=("${COMP_WORDS[1]}") || words=$("$1" --help | sed -nE 's/^  ([a-z]+) .*/\1/p')
+    if ((COMP_CWORD > 1)); then
+      help+=("${COMP_WORDS[1]}")
+    else
+      words=$("$1" --help | sed -nE 's/^  ([a-z]+) .*/\1/p')
+    fi
   fi
   if [[ $word == -* ]]; then
     words=$({ "${help[@]}" --help && [[ ${1##*/} == yrun ]] && srun --help; } 2>/dev/null |

@@ -1,15 +1,16 @@
-# Rebuild it against the site's own Slurm, from an archive of the sources:
+# Rebuild this package against the site's own Slurm, from an archive of the sources:
 #
 #   git archive --prefix=yoke-VERSION/ -o yoke-VERSION.tar.gz HEAD
 #   rpmbuild -tb yoke-VERSION.tar.gz [--define 'torch FOLDER']
 #
-# With `torch`, the folder of a LibTorch that all nodes have, it also makes yoke-trainer.
+# If `torch` names the folder of a LibTorch that all nodes have, rpmbuild also makes yoke-trainer.
 
-# Before slurm-devel is installed, as when only the source rpm is made, this is 0.00.
-%global slurm_number %(sed -n 's/^#define SLURM_VERSION_NUMBER *//p' %{_includedir}/slurm/slurm_version.h 2>/dev/null)
+# Before slurm-devel is installed, as when only the source rpm is made, slurm_release is 0.00.
+%global slurm_header %{_includedir}/slurm/slurm_version.h
+%global slurm_number %(sed -n 's/^#define SLURM_VERSION_NUMBER *//p' %{slurm_header} 2>/dev/null)
 %global slurm_release %(number=%{slurm_number}; printf '%%d.%%02d' $((number >> 16)) $((number >> 8 & 255)))
 %global debug_package %{nil}
-# These are found in PyTorch's folder, by a path that is built in.
+# The programs find these libraries in PyTorch's folder, by a path that is built in.
 %global __requires_exclude ^lib(torch|c10|cudart|nccl).*$
 %global __brp_check_rpaths %{nil}
 
@@ -40,7 +41,7 @@ All that a rank needs, without LibTorch, and its headers.
 %if 0%{?torch:1}
 %package trainer
 Summary:        Data-parallel trainer of image classifiers
-Requires:       libyoke >= %{version}
+Requires:       libyoke = %{version}
 
 %description trainer
 The trainer and libyoke_torch. They need PyTorch in %{torch}.
@@ -50,7 +51,8 @@ The trainer and libyoke_torch. They need PyTorch in %{torch}.
 %setup -q
 
 %build
-cmake --preset default -DCMAKE_INSTALL_PREFIX=%{_prefix} %{?torch:-DYOKE_TORCH=%{torch}} %{!?torch:-DYOKE_TRAINER=OFF}
+cmake --preset default -DCMAKE_INSTALL_PREFIX=%{_prefix} \
+  %{?torch:-DYOKE_TORCH=%{torch}} %{!?torch:-DYOKE_TRAINER=OFF}
 cmake --build build %{?_smp_mflags}
 
 %install
@@ -62,7 +64,10 @@ done
 
 %files -f tools.files
 %dir %{_prefix}/libexec/yoke
+%dir %{_prefix}/libexec/yoke/python
+%dir %{_prefix}/libexec/yoke/python/yoke_watch
 %dir %{_datadir}/yoke
+%dir %{_datadir}/doc/yoke
 %dir %{_datadir}/modulefiles/yoke
 
 %files -n libyoke -f runtime.files

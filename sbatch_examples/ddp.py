@@ -1,4 +1,4 @@
-"""DistributedDataParallel as it is written for torchrun. Nothing here knows of yoke or Slurm."""
+"""A DistributedDataParallel script as written for torchrun. It does not mention yoke or Slurm."""
 
 import gc
 import os
@@ -31,7 +31,8 @@ def main() -> None:
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if on_gpu else "gloo", init_method="env://")
     train(device)
-    gc.collect()  # the model must go before the group, or its threads outlive the interpreter
+    # The model must be freed before the process group, or its threads outlive the interpreter.
+    gc.collect()
     dist.barrier()
     dist.destroy_process_group()
 

@@ -1,4 +1,7 @@
-"""MultiWorkerMirroredStrategy, which finds its workers in TF_CONFIG. Nothing here knows of yoke or Slurm."""
+"""Trains with MultiWorkerMirroredStrategy, which finds its workers in TF_CONFIG.
+
+Nothing in this script is specific to yoke or Slurm.
+"""
 
 import tensorflow as tf
 

@@ -1,5 +1,5 @@
 #!/bin/bash
-# A script that was written for torchrun, on eight GPUs, with no torchrun, address or port.
+# Runs a script that was written for torchrun on eight GPUs, with no torchrun, address or port.
 #   sbatch pytorch-ddp.sbatch ddp.py
 #SBATCH --nodes=2
 #SBATCH --gres=gpu:4

@@ -1,5 +1,6 @@
 #!/bin/bash
-# Two nodes of four GPUs make one world of eight. The global batch and the rate follow from that.
+# Trains on two nodes of four GPUs, so the world size is eight. The global batch and the learning
+# rate scale with it.
 #SBATCH --nodes=2
 #SBATCH --gres=gpu:4
 #SBATCH --cpus-per-gpu=4

@@ -1,5 +1,5 @@
 #!/bin/bash
-# MultiWorkerMirroredStrategy with a worker on each of eight GPUs.
+# Runs MultiWorkerMirroredStrategy with a worker on each of eight GPUs.
 #   sbatch tensorflow.sbatch mirrored.py
 #SBATCH --nodes=2
 #SBATCH --gres=gpu:4

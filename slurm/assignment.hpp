@@ -2,23 +2,25 @@
 
 #include <string>
 
+#include "base/process.hpp"
 #include "topology/indexes.hpp"
-#include "topology/process.hpp"
 
 namespace yoke::slurm {
 
-/// What turns a process into a rank. An empty part is left as it is.
+/// Holds the binding and variables that turn a process into a rank. An empty member changes
+/// nothing.
 struct Assignment {
   topology::Indexes cpus;
   topology::Indexes numa;
   Environment variables;
 };
 
-/// The form in which yoke-stage answers the plugin.
+/// yoke-stage sends an assignment to the plugin in this text form.
 std::string to_text(const Assignment& assignment);
 Assignment parse_assignment(const std::string& text);
 
-/// Binds the calling thread. If the kernel refuses, it stays where it is, with a warning.
+/// Binds the calling thread. If the kernel refuses, it prints a warning and leaves the thread
+/// unbound.
 void bind(const Assignment& assignment);
 
 }  // namespace yoke::slurm

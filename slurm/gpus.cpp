@@ -6,17 +6,19 @@
 #include <stdexcept>
 #include <utility>
 
-#include "topology/text.hpp"
+#include "base/text.hpp"
 
 namespace yoke::slurm {
 namespace {
 
 using topology::DriverGpu;
 
-Gpu gpu_of(const DriverGpu& device, std::string name) { return {device.pci, std::move(name), device.pci, device.uuid}; }
+Gpu gpu_of(const DriverGpu& device, std::string name) {
+  return {device.pci, std::move(name), device.pci, device.uuid};
+}
 
-/// As CUDA numbers them under CUDA_DEVICE_ORDER=PCI_BUS_ID.
-std::vector<Gpu> reachable(const Inventory& inventory) {
+/// Returns the GPUs that can be opened, numbered as under CUDA_DEVICE_ORDER=PCI_BUS_ID.
+std::vector<Gpu> reachable_gpus(const Inventory& inventory) {
   std::vector<Gpu> gpus;
   for (const auto& device : inventory.gpus) {
     if (device.accessible) gpus.push_back(gpu_of(device, std::to_string(gpus.size())));
@@ -24,23 +26,24 @@ std::vector<Gpu> reachable(const Inventory& inventory) {
   return gpus;
 }
 
-/// The same, with each GPU that is split replaced by its slices.
-std::vector<Gpu> usable(const Inventory& inventory) {
+/// Returns the reachable GPUs, with each MIG-partitioned GPU replaced by its slices.
+std::vector<Gpu> usable_gpus(const Inventory& inventory) {
   std::vector<Gpu> gpus;
-  for (const auto& gpu : reachable(inventory)) {
-    const auto& device = *std::find_if(inventory.gpus.begin(), inventory.gpus.end(),
-                                       [&](const DriverGpu& candidate) { return candidate.pci == gpu.pci; });
+  for (const auto& gpu : reachable_gpus(inventory)) {
+    const auto& device =
+        *std::find_if(inventory.gpus.begin(), inventory.gpus.end(),
+                      [&](const DriverGpu& candidate) { return candidate.pci == gpu.pci; });
     if (device.slices.empty()) gpus.push_back(gpu);
     for (const auto& slice : device.slices) gpus.push_back({slice, slice, device.pci, slice});
   }
   return gpus;
 }
 
-[[noreturn]] void refuse(const std::string& entry, const std::string& why) {
+[[noreturn]] void refuse_gpu(const std::string& entry, const std::string& why) {
   throw std::invalid_argument(fmt::format("CUDA_VISIBLE_DEVICES names GPU '{}', {}", entry, why));
 }
 
-/// "MIG-uuid", or "MIG-GPU-uuid/instance/instance" from older drivers.
+/// Resolves "MIG-uuid", or the "MIG-GPU-uuid/instance/instance" of older drivers.
 Gpu by_slice(const std::string& entry, const Inventory& inventory) {
   for (const auto& device : inventory.gpus) {
     const auto begins = [&](const std::string& slice) { return slice.starts_with(entry); };
@@ -55,52 +58,60 @@ Gpu by_slice(const std::string& entry, const Inventory& inventory) {
 Gpu by_uuid(const std::string& entry, const Inventory& inventory) {
   std::vector<Gpu> found;
   for (const auto& device : inventory.gpus) {
-    if (lower_case(device.uuid).starts_with(lower_case(entry))) found.push_back(gpu_of(device, entry));
+    if (lower_case(device.uuid).starts_with(lower_case(entry))) {
+      found.push_back(gpu_of(device, entry));
+    }
   }
   if (found.size() == 1) return found.front();
-  if (!found.empty()) refuse(entry, "which begins several UUIDs; give more of it");
+  if (!found.empty()) refuse_gpu(entry, "which begins several UUIDs; give more of it");
   const auto known = [](const DriverGpu& device) { return !device.uuid.empty(); };
   if (inventory.from_driver && std::all_of(inventory.gpus.begin(), inventory.gpus.end(), known)) {
-    refuse(entry, "which this node does not have; see nvidia-smi -L");
+    refuse_gpu(entry, "which this node does not have; see nvidia-smi -L");
   }
   return {entry, entry, "", ""};
 }
 
 /// `node_wide` is Slurm's index for the same entry, which a device cgroup does not renumber.
 Gpu by_index(int index, int node_wide, const Inventory& inventory) {
-  const auto gpus = reachable(inventory);
+  const auto gpus = reachable_gpus(inventory);
   const auto name = std::to_string(index);
   if (inventory.from_driver) {
     if (std::cmp_less(index, gpus.size())) return gpus[index];
-    refuse(name, fmt::format("but only {} can be opened here", counted(gpus.size(), "GPU")));
+    refuse_gpu(name, fmt::format("but only {} can be opened here", counted(gpus.size(), "GPU")));
   }
   if (std::cmp_less(node_wide, gpus.size())) return gpu_of(inventory.gpus[node_wide], name);
   return {fmt::format("{:04}", node_wide), name, "", ""};
 }
 
-/// CUDA's own ways of ending CUDA_VISIBLE_DEVICES.
+/// Returns whether CUDA stops reading CUDA_VISIBLE_DEVICES at this entry.
 bool ends_list(const std::string& entry) {
-  return entry.empty() || entry.starts_with('-') || entry == "NoDevFiles" || entry == "none" || entry == "void";
+  return entry.empty() || entry.starts_with('-') || entry == "NoDevFiles" || entry == "none" ||
+         entry == "void";
 }
 
-std::vector<Gpu> resolve(const Words& entries, const Words& slurm_indexes, const Inventory& inventory) {
+std::vector<Gpu> resolve_gpus(const Words& entries, const Words& slurm_indexes,
+                              const Inventory& inventory) {
   std::vector<Gpu> gpus;
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const auto entry = trim(entries[i]);
     if (ends_list(entry)) break;
     Gpu gpu;
     if (const auto index = to_count(entry)) {
-      const auto node_wide = slurm_indexes.size() == entries.size() ? to_count(slurm_indexes[i]) : index;
-      gpu = by_index(*index, node_wide.value_or(*index), inventory);
+      int node_wide = *index;
+      if (slurm_indexes.size() == entries.size()) {
+        node_wide = to_count(slurm_indexes[i]).value_or(*index);
+      }
+      gpu = by_index(*index, node_wide, inventory);
     } else if (entry.starts_with("MIG-")) {
       gpu = by_slice(entry, inventory);
     } else if (entry.starts_with("GPU-")) {
       gpu = by_uuid(entry, inventory);
     } else {
-      refuse(entry, "which is not an index, a GPU- UUID or a MIG- name");
+      refuse_gpu(entry, "which is not an index, a GPU- UUID or a MIG- name");
     }
-    if (std::any_of(gpus.begin(), gpus.end(), [&](const Gpu& other) { return other.id == gpu.id; })) {
-      refuse(entry, "twice; to share a GPU, use yrun --yoke-ranks-per-gpu");
+    if (std::any_of(gpus.begin(), gpus.end(),
+                    [&](const Gpu& other) { return other.id == gpu.id; })) {
+      refuse_gpu(entry, "twice; to share a GPU, use yrun --yoke-ranks-per-gpu");
     }
     gpus.push_back(gpu);
   }
@@ -111,7 +122,8 @@ std::vector<Gpu> resolve(const Words& entries, const Words& slurm_indexes, const
 
 Inventory inventory(const topology::Node& node, bool from_file, std::vector<DriverGpu> driver) {
   const auto described = [&](const DriverGpu& device) {
-    return std::any_of(node.gpus.begin(), node.gpus.end(), [&](const auto& gpu) { return gpu.pci == device.pci; });
+    return std::any_of(node.gpus.begin(), node.gpus.end(),
+                       [&](const auto& gpu) { return gpu.pci == device.pci; });
   };
   if (!driver.empty() && (!from_file || std::all_of(driver.begin(), driver.end(), described))) {
     return {std::move(driver), true};
@@ -123,47 +135,56 @@ Inventory inventory(const topology::Node& node, bool from_file, std::vector<Driv
 
 Grant read_grant(const Environment& environment, const Inventory& inventory) {
   const bool in_job = environment.contains("SLURM_JOB_ID");
-  const bool in_step = environment.contains("SLURM_STEP_ID") && environment.contains("SLURM_STEP_GPUS");
-  // A step inherits the first node's SLURM_JOB_GPUS, which says nothing of this one.
-  const auto indexes = split(in_step                                 ? environment.at("SLURM_STEP_GPUS")
-                             : environment.contains("SLURM_STEP_ID") ? ""
-                                                                     : value_of(environment, "SLURM_JOB_GPUS"),
-                             ',');
+  // A job step inherits the first node's SLURM_JOB_GPUS, which says nothing about this node.
+  const bool in_step = environment.contains("SLURM_STEP_ID");
+  const auto indexes =
+      split(value_of(environment, in_step ? "SLURM_STEP_GPUS" : "SLURM_JOB_GPUS"), ',');
   Grant grant;
   grant.in_step = to_count(value_of(environment, "SLURM_GPUS_ON_NODE")).value_or(0);
   grant.shared = in_job && (environment.contains("SLURM_SHARDS_ON_NODE") ||
                             environment.contains("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"));
   const bool listed = environment.contains("CUDA_VISIBLE_DEVICES");
   if (listed) {
-    grant.gpus = resolve(split(environment.at("CUDA_VISIBLE_DEVICES"), ','), indexes, inventory);
+    grant.gpus =
+        resolve_gpus(split(environment.at("CUDA_VISIBLE_DEVICES"), ','), indexes, inventory);
   } else if (!in_job) {
-    // A card with no driver is of no use, unless a topology file vouches for it.
-    if (inventory.from_driver || environment.contains("YOKE_TOPOLOGY")) grant.gpus = usable(inventory);
+    // A GPU without a driver is unusable, so it counts only if a topology file lists it.
+    if (inventory.from_driver || environment.contains("YOKE_TOPOLOGY")) {
+      grant.gpus = usable_gpus(inventory);
+    }
   } else if (!indexes.empty()) {
-    grant.gpus = step_gpus(static_cast<int>(indexes.size()), topology::parse_indexes(join(indexes, ",")), inventory);
+    grant.gpus = step_gpus(static_cast<int>(indexes.size()),
+                           topology::parse_indexes(join(indexes, ",")), inventory);
   }
   // Slurm narrows both lists together. A user's own list is left as it is.
-  const bool slurms_list = listed ? !indexes.empty() && indexes.size() == grant.gpus.size() : true;
+  const bool slurms_list = !listed || (!indexes.empty() && indexes.size() == grant.gpus.size());
   grant.narrowed = slurms_list && std::cmp_less(grant.gpus.size(), grant.in_step);
-  grant.isolated = grant.narrowed && inventory.from_driver && std::cmp_less(usable(inventory).size(), grant.in_step);
+  grant.isolated = grant.narrowed && inventory.from_driver &&
+                   std::cmp_less(usable_gpus(inventory).size(), grant.in_step);
   return grant;
 }
 
 bool sees_a_gpu(const Environment& environment) {
   const auto listed = environment.find("CUDA_VISIBLE_DEVICES");
-  if (listed != environment.end()) return !ends_list(trim(listed->second.substr(0, listed->second.find(','))));
+  if (listed != environment.end()) {
+    return !ends_list(trim(listed->second.substr(0, listed->second.find(','))));
+  }
   return std::ranges::any_of(topology::driver_gpus(false), &DriverGpu::accessible);
 }
 
-std::vector<Gpu> step_gpus(int count, const topology::Indexes& indexes, const Inventory& inventory) {
-  auto gpus = usable(inventory);
+std::vector<Gpu> step_gpus(int count, const topology::Indexes& indexes,
+                           const Inventory& inventory) {
+  auto gpus = usable_gpus(inventory);
   if (std::cmp_equal(gpus.size(), count)) return gpus;
   gpus.clear();
   if (std::cmp_not_equal(indexes.size(), count)) return gpus;
   for (const int index : indexes) {
     const auto name = std::to_string(index);
-    gpus.push_back(std::cmp_less(index, inventory.gpus.size()) ? gpu_of(inventory.gpus[index], name)
-                                                               : Gpu{fmt::format("{:04}", index), name, "", ""});
+    if (std::cmp_less(index, inventory.gpus.size())) {
+      gpus.push_back(gpu_of(inventory.gpus[index], name));
+    } else {
+      gpus.push_back({fmt::format("{:04}", index), name, "", ""});
+    }
   }
   return gpus;
 }

@@ -8,7 +8,7 @@
 #include <tuple>
 #include <utility>
 
-#include "topology/text.hpp"
+#include "base/text.hpp"
 
 namespace yoke::slurm {
 namespace {
@@ -25,10 +25,12 @@ std::vector<Tasks> by_node(const std::vector<TaskReport>& tasks) {
 }
 
 bool includes(const std::vector<Gpu>& gpus, const Gpu& gpu) {
-  return std::any_of(gpus.begin(), gpus.end(), [&](const Gpu& other) { return other.id == gpu.id; });
+  return std::any_of(gpus.begin(), gpus.end(),
+                     [&](const Gpu& other) { return other.id == gpu.id; });
 }
 
-/// In the first task's order if it sees them all, else in PCI order.
+/// Returns the GPUs that any task sees. They are in the first task's order if that task sees them
+/// all, and otherwise in PCI order.
 std::vector<Gpu> gpus_seen(const Tasks& tasks) {
   std::vector<Gpu> gpus;
   for (const auto* task : tasks) {
@@ -37,7 +39,8 @@ std::vector<Gpu> gpus_seen(const Tasks& tasks) {
     }
   }
   if (gpus.size() != tasks.front()->grant.gpus.size()) {
-    std::sort(gpus.begin(), gpus.end(), [](auto& a, auto& b) { return std::tie(a.pci, a.id) < std::tie(b.pci, b.id); });
+    std::sort(gpus.begin(), gpus.end(),
+              [](auto& a, auto& b) { return std::tie(a.pci, a.id) < std::tie(b.pci, b.id); });
   }
   return gpus;
 }
@@ -48,14 +51,14 @@ std::vector<int> slots_for(std::size_t ranks, std::size_t gpus) {
   return slots;
 }
 
-NodeLayout describe(const Tasks& tasks, bool step_has_gpus, const StageSettings& settings) {
+NodeLayout lay_out_node(const Tasks& tasks, bool step_has_gpus, const StageSettings& settings) {
   NodeLayout node;
   node.name = tasks.front()->node_name;
   node.gpus = gpus_seen(tasks);
 
   std::set<std::string> names;
   for (const auto& gpu : node.gpus) names.insert(gpu.name);
-  node.isolated = names.size() < node.gpus.size();  // each task calls its own GPU "0"
+  node.isolated = names.size() < node.gpus.size();  // Each task calls its own GPU "0".
   for (const auto* task : tasks) {
     node.tasks.push_back(task->id);
     node.isolated |= task->grant.isolated;
@@ -65,7 +68,8 @@ NodeLayout describe(const Tasks& tasks, bool step_has_gpus, const StageSettings&
   node.own_gpus |= node.isolated;
   if (step_has_gpus && node.gpus.empty()) {
     throw std::invalid_argument(fmt::format(
-        "the step has no GPU on {}; leave that node out, or ask for GPUs with --gres=gpu:N", tasks.front()->node_name));
+        "the job step has no GPU on {}; leave that node out, or ask for GPUs with --gres=gpu:N",
+        tasks.front()->node_name));
   }
   std::size_t ranks = node.gpus.size() * settings.ranks_per_gpu;
   if (!step_has_gpus || tasks.front()->grant.shared) ranks = std::max(ranks, tasks.size());
@@ -73,10 +77,11 @@ NodeLayout describe(const Tasks& tasks, bool step_has_gpus, const StageSettings&
   return node;
 }
 
-/// Finds a task a slot whose GPU it sees, moving others aside if need be (bipartite matching by augmenting paths).
-// NOLINTNEXTLINE(misc-no-recursion): as deep as the node has ranks
-bool find_slot(std::size_t task, const Tasks& tasks, const NodeLayout& node, std::vector<int>& holder,
-               std::vector<bool>& tried) {
+/// Gives a task a slot whose GPU it sees, and moves other tasks if necessary. This is bipartite
+/// matching by augmenting paths.
+// NOLINTNEXTLINE(misc-no-recursion): The depth is at most the number of ranks on the node.
+bool find_slot(std::size_t task, const Tasks& tasks, const NodeLayout& node,
+               std::vector<int>& holder, std::vector<bool>& tried) {
   for (const bool displace : {false, true}) {
     for (std::size_t step = 0; step < holder.size(); ++step) {
       const auto slot = (task + step) % holder.size();
@@ -91,94 +96,105 @@ bool find_slot(std::size_t task, const Tasks& tasks, const NodeLayout& node, std
   return false;
 }
 
-void seat_tasks(const Tasks& tasks, NodeLayout& node) {
-  for (const auto* task : tasks) node.seats.push_back({task->id, static_cast<int>(node.seats.size())});
+void match_tasks_to_slots(const Tasks& tasks, NodeLayout& node) {
+  for (const auto* task : tasks) {
+    node.ranks.push_back({task->id, static_cast<int>(node.ranks.size())});
+  }
   if (!node.own_gpus) return;
   std::vector<int> holder(tasks.size(), -1);
   for (std::size_t task = 0; task < tasks.size(); ++task) {
     std::vector<bool> tried(tasks.size());
     if (!find_slot(task, tasks, node, holder, tried)) {
       throw std::invalid_argument(
-          fmt::format("task {} on {} sees no GPU that another task does not need; leave out --gpu-bind, and do not set "
-                      "CUDA_VISIBLE_DEVICES for each task",
+          fmt::format("task {} on {} sees no GPU that another task does not need; leave out "
+                      "--gpu-bind, and do not set CUDA_VISIBLE_DEVICES for each task",
                       tasks[task]->id, tasks[task]->node_name));
     }
   }
-  for (std::size_t slot = 0; slot < holder.size(); ++slot) node.seats[holder[slot]].slot = static_cast<int>(slot);
-}
-
-void seat_in_order(Layout& layout) {
-  layout.fan_out = true;
-  int rank = 0;
-  for (auto& node : layout.nodes) {
-    for (std::size_t slot = 0; slot < node.slots.size(); ++slot) node.seats.push_back({rank++, static_cast<int>(slot)});
+  for (std::size_t slot = 0; slot < holder.size(); ++slot) {
+    node.ranks[holder[slot]].slot = static_cast<int>(slot);
   }
 }
 
-[[noreturn]] void refuse_crowding(const std::vector<Tasks>& tasks, const Layout& layout, std::size_t task_count) {
+void number_ranks_in_order(Layout& layout) {
+  layout.fan_out = true;
+  int rank = 0;
+  for (auto& node : layout.nodes) {
+    for (std::size_t slot = 0; slot < node.slots.size(); ++slot) {
+      node.ranks.push_back({rank++, static_cast<int>(slot)});
+    }
+  }
+}
+
+[[noreturn]] void refuse_too_many_tasks(const std::vector<Tasks>& tasks, const Layout& layout,
+                                        std::size_t task_count) {
   std::size_t node = 0;
   while (tasks[node].size() <= layout.nodes[node].slots.size()) ++node;
   topology::Indexes ids;
   for (const auto* task : tasks[node]) ids.push_back(task->id);
   const auto gpus = layout.nodes[node].gpus.size();
   throw std::invalid_argument(fmt::format(
-      "the step has {} tasks and GPUs for {}: ranks {} on {} would share {}. Leave out -n (--ntasks) to get a rank on "
-      "each GPU, ask for more GPUs, or share them on purpose with yrun --yoke-ranks-per-gpu={}",
-      task_count, layout.size, topology::format_indexes(ids), tasks[node].front()->node_name, counted(gpus, "GPU"),
-      (ids.size() + gpus - 1) / gpus));
+      "the job step has {} tasks and GPUs for {}: ranks {} on {} would share {}. Leave out -n "
+      "(--ntasks) to get a rank on each GPU, ask for more GPUs, or share them on purpose with yrun "
+      "--yoke-ranks-per-gpu={}",
+      task_count, layout.size, topology::format_indexes(ids), tasks[node].front()->node_name,
+      counted(gpus, "GPU"), (ids.size() + gpus - 1) / gpus));
 }
 
 }  // namespace
 
-Layout lay_out(const std::vector<TaskReport>& tasks, const StageSettings& settings, bool force_fan_out) {
+Layout lay_out(const std::vector<TaskReport>& tasks, const StageSettings& settings,
+               bool force_fan_out) {
   const auto nodes = by_node(tasks);
-  const bool has_gpus = std::any_of(tasks.begin(), tasks.end(), [](auto& task) { return !task.grant.gpus.empty(); });
+  const bool has_gpus =
+      std::any_of(tasks.begin(), tasks.end(), [](auto& task) { return !task.grant.gpus.empty(); });
   Layout layout;
   bool task_per_rank = true;
   for (const auto& here : nodes) {
-    const auto& node = layout.nodes.emplace_back(describe(here, has_gpus, settings));
+    const auto& node = layout.nodes.emplace_back(lay_out_node(here, has_gpus, settings));
     layout.size += static_cast<int>(node.slots.size());
     task_per_rank &= node.slots.size() == here.size();
   }
-  if (std::cmp_less(layout.size, tasks.size())) refuse_crowding(nodes, layout, tasks.size());
+  if (std::cmp_less(layout.size, tasks.size())) refuse_too_many_tasks(nodes, layout, tasks.size());
 
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     auto& node = layout.nodes[i];
     if (task_per_rank && !force_fan_out) {
-      seat_tasks(nodes[i], node);
+      match_tasks_to_slots(nodes[i], node);
     } else if (node.isolated) {
       throw std::invalid_argument(fmt::format(
-          "one task must start all the ranks on {}, but a device cgroup confines it to some of the GPUs; leave out "
-          "--gpu-bind, --gpus-per-task and --ntasks-per-gpu",
+          "one task must start all the ranks on {}, but a device cgroup confines it to some of the "
+          "GPUs; leave out --gpu-bind, --gpus-per-task and --ntasks-per-gpu",
           nodes[i].front()->node_name));
     } else {
       node.own_gpus = false;
     }
   }
-  if (!task_per_rank || force_fan_out) seat_in_order(layout);
+  if (!task_per_rank || force_fan_out) number_ranks_in_order(layout);
   return layout;
 }
 
 Layout lay_out_locally(std::vector<Gpu> gpus, const StageSettings& settings) {
   if (std::cmp_greater(settings.gpus, gpus.size())) {
-    throw std::invalid_argument(fmt::format("{} asked for, and this machine has {} to use",
-                                            counted(settings.gpus, "GPU") + (settings.gpus == 1 ? " was" : " were"),
-                                            gpus.size()));
+    const char* verb = settings.gpus == 1 ? "was" : "were";
+    throw std::invalid_argument(fmt::format("{} {} asked for, and this machine has {} to use",
+                                            counted(settings.gpus, "GPU"), verb, gpus.size()));
   }
   if (settings.gpus > 0) gpus.resize(settings.gpus);
-  const std::size_t room = gpus.size() * settings.ranks_per_gpu;
-  const std::size_t ranks = settings.ranks > 0 ? settings.ranks : gpus.empty() ? settings.ranks_per_gpu : room;
-  if (!gpus.empty() && ranks > room) {
+  const std::size_t capacity = gpus.size() * settings.ranks_per_gpu;
+  std::size_t ranks = gpus.empty() ? settings.ranks_per_gpu : capacity;
+  if (settings.ranks > 0) ranks = settings.ranks;
+  if (!gpus.empty() && ranks > capacity) {
     throw std::invalid_argument(
-        fmt::format("-n {} needs more than this machine's {}. Share them with --yoke-ranks-per-gpu={}, or set "
-                    "CUDA_VISIBLE_DEVICES='' for ranks with no GPU",
+        fmt::format("-n {} needs more than this machine's {}. Share them with "
+                    "--yoke-ranks-per-gpu={}, or set CUDA_VISIBLE_DEVICES='' for ranks with no GPU",
                     ranks, counted(gpus.size(), "GPU"), (ranks + gpus.size() - 1) / gpus.size()));
   }
   gpus.resize(std::min(gpus.size(), ranks));
   Layout layout{{NodeLayout{}}, static_cast<int>(ranks)};
   layout.nodes.front().slots = slots_for(ranks, gpus.size());
   layout.nodes.front().gpus = std::move(gpus);
-  seat_in_order(layout);
+  number_ranks_in_order(layout);
   return layout;
 }
 
@@ -186,7 +202,8 @@ bool has_unseen_gpus(const std::vector<TaskReport>& tasks, const StageSettings& 
   const auto nodes = by_node(tasks);
   return !settings.keep_gpus && std::any_of(nodes.begin(), nodes.end(), [](const Tasks& here) {
     const auto& grant = here.front()->grant;
-    return grant.narrowed && !grant.isolated && std::cmp_less(gpus_seen(here).size(), grant.in_step);
+    return grant.narrowed && !grant.isolated &&
+           std::cmp_less(gpus_seen(here).size(), grant.in_step);
   });
 }
 

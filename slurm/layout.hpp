@@ -8,7 +8,7 @@
 
 namespace yoke::slurm {
 
-/// What one task tells the others.
+/// Each task sends this to the others at start-up.
 struct TaskReport {
   int id = 0;
   int node = 0;
@@ -16,40 +16,48 @@ struct TaskReport {
   Grant grant;
 };
 
-/// The place of one rank.
-struct Seat {
+/// Ties a global rank to one of its node's slots.
+struct RankSlot {
   int rank = 0;
-  int slot = 0;  ///< which of the node's slots
+  int slot = 0;  ///< This indexes NodeLayout::slots.
 };
 
 struct NodeLayout {
   std::string name;
   std::vector<Gpu> gpus;
-  std::vector<int> slots;   ///< for each rank to be planned, in GPU order: the index of its GPU, or -1
-  std::vector<Seat> seats;  ///< by local rank
-  std::vector<int> tasks;   ///< in a fan-out, the first starts the ranks
-  bool own_gpus = false;    ///< each rank keeps the GPUs that its task sees, instead of seeing all of `gpus`
-  bool isolated = false;
+  /// There is one slot for each rank, in GPU order. It holds an index into `gpus`, or -1 for no
+  /// GPU.
+  std::vector<int> slots;
+  std::vector<RankSlot> ranks;  ///< The local rank is the index.
+  std::vector<int> tasks;       ///< In a fan-out, the first of these tasks starts the ranks.
+  /// If this is set, each rank sees only its task's GPUs instead of all of `gpus`.
+  bool own_gpus = false;
+  bool isolated = false;  ///< A device cgroup hides each task's GPU from the other tasks.
 
-  /// Null for a rank with none.
-  [[nodiscard]] const Gpu* gpu_in(int slot) const { return slots[slot] < 0 ? nullptr : &gpus[slots[slot]]; }
+  /// Returns null if the rank in this slot has no GPU.
+  [[nodiscard]] const Gpu* gpu_in(int slot) const {
+    return slots[slot] < 0 ? nullptr : &gpus[slots[slot]];
+  }
 };
 
 struct Layout {
   std::vector<NodeLayout> nodes;
   int size = 0;
-  bool assumed = false;  ///< only this task's own seat is known
-  bool fan_out = false;  ///< if not, every task is a rank
+  bool assumed = false;  ///< The tasks could not communicate, so only this task's rank is known.
+  bool fan_out = false;  ///< One task starts all of a node's ranks. Otherwise each task is a rank.
 };
 
-/// Turns a step's tasks, in order of their ids, into ranks: `ranks_per_gpu` on each GPU, or one for each task if there
-/// are no GPUs. Throws std::invalid_argument, naming the option to change, if that cannot be done.
-Layout lay_out(const std::vector<TaskReport>& tasks, const StageSettings& settings, bool force_fan_out = false);
+/// Turns the tasks of a job step, ordered by id, into ranks. There are `ranks_per_gpu` ranks on
+/// each GPU, or one for each task if there are no GPUs. If that is impossible, it throws
+/// std::invalid_argument with the option to change.
+Layout lay_out(const std::vector<TaskReport>& tasks, const StageSettings& settings,
+               bool force_fan_out = false);
 
-/// The ranks of a machine with no step.
+/// Lays out the ranks on this machine alone, outside a job step.
 Layout lay_out_locally(std::vector<Gpu> gpus, const StageSettings& settings);
 
-/// Whether Slurm's implied binding hides one of the step's GPUs from every task on its node.
+/// Returns whether Slurm's implied binding hides one of the job step's GPUs from all tasks on a
+/// node.
 bool has_unseen_gpus(const std::vector<TaskReport>& tasks, const StageSettings& settings);
 
 }  // namespace yoke::slurm

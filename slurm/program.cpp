@@ -14,7 +14,8 @@ namespace {
 template <class T>
 T read_at(std::ifstream& file, std::uint64_t offset) {
   T value{};
-  file.seekg(static_cast<std::streamoff>(offset)).read(reinterpret_cast<char*>(&value), sizeof value);
+  file.seekg(static_cast<std::streamoff>(offset))
+      .read(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 
@@ -23,7 +24,10 @@ T read_at(std::ifstream& file, std::uint64_t offset) {
 bool built_on_yoke(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   const auto header = read_at<Elf64_Ehdr>(file, 0);
-  if (!std::equal(ELFMAG, &ELFMAG[SELFMAG], header.e_ident) || header.e_ident[EI_CLASS] != ELFCLASS64) return false;
+  if (!std::equal(ELFMAG, &ELFMAG[SELFMAG], header.e_ident) ||
+      header.e_ident[EI_CLASS] != ELFCLASS64) {
+    return false;
+  }
   const auto section = [&](std::uint64_t i) {
     return read_at<Elf64_Shdr>(file, header.e_shoff + i * sizeof(Elf64_Shdr));
   };

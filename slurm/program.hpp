@@ -4,7 +4,7 @@
 
 namespace yoke::slurm {
 
-/// Whether a program is linked with libyoke, and so will hand itself to yoke-stage.
+/// Returns whether a program links libyoke. Such a program starts yoke-stage itself.
 bool built_on_yoke(const std::string& path);
 
 }  // namespace yoke::slurm

@@ -6,64 +6,74 @@
 #include <functional>
 #include <stdexcept>
 
+#include "base/text.hpp"
 #include "slurm/step.hpp"
-#include "topology/text.hpp"
+#include "slurm/watch.hpp"
 
 namespace yoke::slurm {
 namespace {
 
 using std::to_string;
 
-void add_gpu(const RankDescription& rank, bool alone, const Environment& environment, Environment& variables) {
+void add_gpu(const RankDescription& rank, bool hide_other_gpus, const Environment& environment,
+             Environment& variables) {
   const auto& node = rank.layout.nodes[rank.node];
-  const auto* seated = node.gpu_in(node.seats[rank.local_rank].slot);
-  if (seated == nullptr) return;
-  const Gpu& gpu = *seated;
+  const auto* assigned = node.gpu_in(node.ranks[rank.local_rank].slot);
+  if (assigned == nullptr) return;
+  const Gpu& gpu = *assigned;
   auto visible = node.own_gpus ? rank.own_gpus : node.gpus;
   const auto is_mine = [&](const Gpu& other) { return other.id == gpu.id; };
   // A process can use only one MIG slice.
-  if (alone || gpu.is_slice()) std::erase_if(visible, std::not_fn(is_mine));
+  if (hide_other_gpus || gpu.is_slice()) std::erase_if(visible, std::not_fn(is_mine));
   Words names;
   for (const auto& each : visible) names.push_back(each.name);
   variables["CUDA_VISIBLE_DEVICES"] = join(names, ",");
-  variables["YOKE_DEVICE"] = to_string(std::find_if(visible.begin(), visible.end(), is_mine) - visible.begin());
-  // Slurm gives these the same value, for other vendors' GPUs.
-  for (const char* twin : {"ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"}) {
-    if (environment.contains(twin) && environment.at(twin) == value_of(environment, "CUDA_VISIBLE_DEVICES")) {
-      variables[twin] = join(names, ",");
+  variables["YOKE_DEVICE"] =
+      to_string(std::find_if(visible.begin(), visible.end(), is_mine) - visible.begin());
+  // Slurm sets these to the same value as CUDA_VISIBLE_DEVICES, for other vendors' GPUs.
+  for (const char* alias : {"ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"}) {
+    if (environment.contains(alias) &&
+        environment.at(alias) == value_of(environment, "CUDA_VISIBLE_DEVICES")) {
+      variables[alias] = join(names, ",");
     }
   }
   if (!gpu.pci.empty()) variables["YOKE_GPU"] = gpu.pci;
   if (!gpu.uuid.empty()) variables["YOKE_GPU_UUID"] = gpu.uuid;
   if (!node.isolated) return;
-  // Each of these maps a peer's memory, which needs the peer's device.
-  for (const auto& [name, value] :
-       Environment{{"NCCL_P2P_DISABLE", "1"}, {"NCCL_NVLS_ENABLE", "0"}, {"NCCL_CUMEM_HOST_ENABLE", "0"}}) {
+  // Each of these NCCL features maps a peer's memory, which needs access to the peer's device.
+  for (const auto& [name, value] : Environment{
+           {"NCCL_P2P_DISABLE", "1"}, {"NCCL_NVLS_ENABLE", "0"}, {"NCCL_CUMEM_HOST_ENABLE", "0"}}) {
     if (!environment.contains(name)) variables[name] = value;
   }
 }
 
 /// After a fan-out, programs that read Slurm's variables must see ranks, not tasks.
-void add_task_variables(const RankDescription& rank, const Environment& environment, Environment& variables) {
+void add_task_variables(const RankDescription& rank, const Environment& environment,
+                        Environment& variables) {
   Words counts;
-  for (const auto& node : rank.layout.nodes) counts.push_back(to_string(node.seats.size()));
+  for (const auto& node : rank.layout.nodes) counts.push_back(to_string(node.ranks.size()));
   Words neighbours;
-  for (const auto& seat : rank.layout.nodes[rank.node].seats) neighbours.push_back(to_string(seat.rank));
+  for (const auto& rank_slot : rank.layout.nodes[rank.node].ranks) {
+    neighbours.push_back(to_string(rank_slot.rank));
+  }
   variables["SLURM_PROCID"] = variables["RANK"];
   variables["SLURM_LOCALID"] = variables["LOCAL_RANK"];
-  variables["SLURM_NTASKS"] = variables["SLURM_NPROCS"] = variables["SLURM_STEP_NUM_TASKS"] = variables["WORLD_SIZE"];
+  variables["SLURM_NTASKS"] = variables["SLURM_NPROCS"] = variables["SLURM_STEP_NUM_TASKS"] =
+      variables["WORLD_SIZE"];
   variables["SLURM_TASKS_PER_NODE"] = variables["SLURM_STEP_TASKS_PER_NODE"] = join(counts, ",");
   variables["SLURM_GTIDS"] = join(neighbours, ",");
-  if (environment.contains("SLURM_NTASKS_PER_NODE")) variables["SLURM_NTASKS_PER_NODE"] = variables["LOCAL_WORLD_SIZE"];
+  if (environment.contains("SLURM_NTASKS_PER_NODE")) {
+    variables["SLURM_NTASKS_PER_NODE"] = variables["LOCAL_WORLD_SIZE"];
+  }
 }
 
 std::string roster(const Layout& layout, const Environment& environment) {
   Words places(layout.size);
   for (const auto& node : layout.nodes) {
-    for (const auto& [rank, slot] : node.seats) {
-      const auto* gpu = node.gpu_in(slot);
-      places[rank] =
-          (node.name.empty() ? node_name(environment) : node.name) + ' ' + (gpu != nullptr ? gpu->label() : "");
+    const auto host = node.name.empty() ? node_name(environment) : node.name;
+    for (const auto& [rank, slot] : node.ranks) {
+      places[rank] = host + ' ';
+      if (const auto* gpu = node.gpu_in(slot)) places[rank] += gpu->label();
     }
   }
   return join(places, ",");
@@ -74,61 +84,94 @@ std::string tf_config(const RankDescription& rank, int index) {
   Words workers(rank.layout.size);
   std::map<std::string, int> last_ports;
   for (std::size_t node = 0; node < rank.layout.nodes.size(); ++node) {
-    int& port = last_ports.emplace(rank.rendezvous.addresses.at(node), rank.rendezvous.port).first->second;
-    for (const auto& seat : rank.layout.nodes[node].seats) {
-      workers[seat.rank] = fmt::format(R"("{}:{}")", rank.rendezvous.addresses.at(node), ++port);
+    int& port =
+        last_ports.emplace(rank.rendezvous.addresses.at(node), rank.rendezvous.port).first->second;
+    for (const auto& rank_slot : rank.layout.nodes[node].ranks) {
+      workers[rank_slot.rank] =
+          fmt::format(R"("{}:{}")", rank.rendezvous.addresses.at(node), ++port);
     }
   }
-  return fmt::format(R"({{"cluster": {{"worker": [{}]}}, "task": {{"type": "worker", "index": {}}}}})",
-                     join(workers, ", "), index);
+  return fmt::format(
+      R"({{"cluster": {{"worker": [{}]}}, "task": {{"type": "worker", "index": {}}}}})",
+      join(workers, ", "), index);
 }
 
 }  // namespace
 
-Environment rank_variables(const RankDescription& rank, const StageSettings& settings, const Environment& environment) {
-  const auto& seats = rank.layout.nodes[rank.node].seats;
-  Environment variables{{"RANK", to_string(seats[rank.local_rank].rank)},
+Environment rank_variables(const RankDescription& rank, const StageSettings& settings,
+                           const Environment& environment) {
+  const auto& ranks = rank.layout.nodes[rank.node].ranks;
+  Environment variables{{"RANK", to_string(ranks[rank.local_rank].rank)},
                         {"LOCAL_RANK", to_string(rank.local_rank)},
                         {"WORLD_SIZE", to_string(rank.layout.size)},
-                        {"LOCAL_WORLD_SIZE", to_string(seats.size())},
+                        {"LOCAL_WORLD_SIZE", to_string(ranks.size())},
                         {"GROUP_RANK", to_string(rank.node)},
+                        {"GROUP_WORLD_SIZE", to_string(rank.layout.nodes.size())},
+                        {"ROLE_RANK", to_string(ranks[rank.local_rank].rank)},
+                        {"ROLE_WORLD_SIZE", to_string(rank.layout.size)},
+                        {"TORCHELASTIC_RESTART_COUNT", to_string(settings.restart)},
                         {"MASTER_ADDR", rank.rendezvous.master},
                         {"MASTER_PORT", to_string(rank.rendezvous.port)},
                         {"CUDA_DEVICE_ORDER", "PCI_BUS_ID"},
                         {"YOKE_CPUS", topology::format_indexes(rank.placement.cpus)},
                         {"YOKE_SPARE_CPUS", topology::format_indexes(rank.placement.spare_cpus)},
                         {placed_variable, step_name(environment)}};
-  if (value_of(environment, "OMP_NUM_THREADS").empty()) variables["OMP_NUM_THREADS"] = to_string(rank.placement.cores);
-  // A variable holds only 128 KiB.
-  if (!rank.layout.assumed && rank.layout.size <= 1024) variables[roster_variable] = roster(rank.layout, environment);
+  // TORCHELASTIC_RUN_ID stays unset, because libraries take it to mean that torchrun's agent runs.
+  if (!environment.contains("ROLE_NAME")) variables["ROLE_NAME"] = "default";
+  if (value_of(environment, "OMP_NUM_THREADS").empty()) {
+    variables["OMP_NUM_THREADS"] = to_string(rank.placement.cores);
+  }
+  // A large job gets no roster, because a variable holds only 128 KiB.
+  if (!rank.layout.assumed && rank.layout.size <= 1024) {
+    variables[roster_variable] = roster(rank.layout, environment);
+  }
+  if (!rank.rendezvous.gate.empty()) variables[gate_variable] = rank.rendezvous.gate;
   if (settings.terminal) variables["YOKE_TERMINAL"] = "1";
-  // TensorFlow mirrors over every GPU that a worker sees.
+  // TensorFlow mirrors over every GPU that a worker sees, so each worker must see only its own.
   add_gpu(rank, settings.tf_config, environment, variables);
-  if (settings.tf_config) variables["TF_CONFIG"] = tf_config(rank, seats[rank.local_rank].rank);
-  if (rank.layout.fan_out && environment.contains("SLURM_JOB_ID")) add_task_variables(rank, environment, variables);
+  if (settings.tf_config) variables["TF_CONFIG"] = tf_config(rank, ranks[rank.local_rank].rank);
+  if (rank.layout.fan_out && environment.contains("SLURM_JOB_ID")) {
+    add_task_variables(rank, environment, variables);
+  }
+  // Lightning refuses several tasks without this variable, which srun sets only if it was asked.
+  const auto has_as_many = [&](const NodeLayout& node) {
+    return node.ranks.size() == ranks.size();
+  };
+  if (environment.contains("SLURM_NTASKS") && !environment.contains("SLURM_NTASKS_PER_NODE") &&
+      std::ranges::all_of(rank.layout.nodes, has_as_many)) {
+    variables["SLURM_NTASKS_PER_NODE"] = variables["LOCAL_WORLD_SIZE"];
+  }
   return variables;
 }
 
 Words rank_variable_names() {
-  return {"RANK",        "LOCAL_RANK",      "WORLD_SIZE",    "LOCAL_WORLD_SIZE", "GROUP_RANK",   "MASTER_ADDR",
-          "MASTER_PORT", "OMP_NUM_THREADS", "YOKE_GPU",      "YOKE_GPU_UUID",    "YOKE_DEVICE",  "YOKE_CPUS",
-          "TF_CONFIG",   "YOKE_SPARE_CPUS", "YOKE_TERMINAL", placed_variable,    roster_variable};
+  auto names = words(
+      "RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE GROUP_RANK GROUP_WORLD_SIZE ROLE_RANK "
+      "ROLE_WORLD_SIZE TORCHELASTIC_RESTART_COUNT MASTER_ADDR MASTER_PORT OMP_NUM_THREADS "
+      "TF_CONFIG YOKE_GPU YOKE_GPU_UUID YOKE_DEVICE YOKE_CPUS YOKE_SPARE_CPUS YOKE_TERMINAL");
+  names.insert(names.end(),
+               {placed_variable, roster_variable, gate_variable, watch_socket_variable});
+  return names;
 }
 
 int master_port(const Environment& environment, int restart) {
   if (const auto given = value_of(environment, "MASTER_PORT"); !given.empty()) {
     const auto port = to_count(given);
     if (!port || *port < 1 || *port > 65535) {
-      throw std::invalid_argument(fmt::format("MASTER_PORT='{}' is not a port; unset it, and one is chosen", given));
+      throw std::invalid_argument(
+          fmt::format("MASTER_PORT='{}' is not a port; unset it, and one is chosen", given));
     }
     return *port;
   }
-  const auto number = [&](const char* name) -> long { return to_count(value_of(environment, name)).value_or(0); };
+  const auto number = [&](const char* name) -> long {
+    return to_count(value_of(environment, name)).value_or(0);
+  };
   const long job = environment.contains("SLURM_JOB_ID") ? number("SLURM_JOB_ID") : getpid();
   constexpr long first = 10000;
   constexpr long prime = 21997;
-  return static_cast<int>(
-      first + (job * 1009 + number("SLURM_STEP_ID") * 37 + (number("SLURM_RESTART_COUNT") + restart) * 7919) % prime);
+  const long restarts = number("SLURM_RESTART_COUNT") + restart;
+  const long hash = job * 1009 + number("SLURM_STEP_ID") * 37 + restarts * 7919;
+  return static_cast<int>(first + hash % prime);
 }
 
 }  // namespace yoke::slurm

@@ -10,19 +10,23 @@
 namespace yoke::slurm {
 
 struct RequestPolicy {
-  /// Whether yoke-stage will start the program. If not, each rank must be a task, even where cores are short.
+  /// This says that yoke-stage will start the program. Otherwise each rank must be a task, even if
+  /// cores are short.
   bool can_fan_out = true;
   bool may_set_task_count = true;
-  int cpus_per_gpu = 0;  ///< the site's choice, or 0 for a fair share
+  int cpus_per_gpu = 0;  ///< This is the site's choice, or 0 for a fair share.
+  bool built_on_yoke = false;
 };
 
 struct Request {
-  std::map<std::string, std::string> options;  ///< srun options to add; none of them was given by the user
+  /// These srun options are to be added. The user gave none of them.
+  std::map<std::string, std::string> options;
   StageSettings settings;
 };
 
-/// Decides what to ask of Slurm so that a command gets a rank on each GPU: a task per GPU, their share of the cores,
-/// PMIx, an end when one task fails, and peers' GPUs left reachable. `environment` holds no stale variables.
+/// Decides what to ask of Slurm so that a command gets a rank on each GPU. It asks for a task per
+/// GPU, the GPUs' share of the cores, PMIx, --kill-on-bad-exit, and a binding that leaves peer GPUs
+/// reachable. `environment` must hold no stale variables.
 Request request(const SrunCommand& command, const Environment& environment, const Site& site,
                 const RequestPolicy& policy, StageSettings settings);
 

@@ -6,8 +6,8 @@
 #include <deque>
 #include <stdexcept>
 
+#include "base/text.hpp"
 #include "slurm/srun_options.hpp"
-#include "topology/text.hpp"
 
 namespace yoke::slurm {
 namespace {
@@ -15,11 +15,12 @@ namespace {
 using Unread = std::deque<std::string>;
 
 std::string main_name(std::string_view name) {
-  static const std::map<std::string_view, std::string_view> aliases{{"cluster", "clusters"},
-                                                                    {"cpu_bind", "cpu-bind"},
-                                                                    {"ntasks-per-tres", "ntasks-per-gpu"},
-                                                                    {"pack-group", "het-group"},
-                                                                    {"tasks-per-node", "ntasks-per-node"}};
+  static const std::map<std::string_view, std::string_view> aliases{
+      {"cluster", "clusters"},
+      {"cpu_bind", "cpu-bind"},
+      {"ntasks-per-tres", "ntasks-per-gpu"},
+      {"pack-group", "het-group"},
+      {"tasks-per-node", "ntasks-per-node"}};
   return std::string(aliases.contains(name) ? aliases.at(name) : name);
 }
 
@@ -29,7 +30,7 @@ void take_value(Option& option, Unread& unread) {
   unread.pop_front();
 }
 
-/// The options that a name may abbreviate.
+/// Returns the options that a name may abbreviate.
 std::vector<OptionSpec> candidates(std::string_view name) {
   std::vector<OptionSpec> found;
   for (const auto& spec : srun_options()) {
@@ -42,7 +43,8 @@ std::vector<OptionSpec> candidates(std::string_view name) {
 Option read_long(const std::string& word, Unread& unread, const TakesValue& takes_value) {
   const auto equals = word.find('=');
   const auto typed = word.substr(2, equals == std::string::npos ? equals : equals - 2);
-  // Of several, an older srun knows only the first, and a newer one will refuse the word itself.
+  // If several options match, an older srun knows only the first, and a newer srun will itself
+  // refuse the word.
   const auto specs = candidates(typed);
   Option option{specs.empty() ? typed : main_name(specs.front().name), {}, {word}};
   if (equals != std::string::npos) {
@@ -65,8 +67,11 @@ std::vector<Option> read_letters(const std::string& word, Unread& unread) {
   Words typed{word};
   for (std::size_t at = 1; at < word.size(); ++at) {
     const auto specs = srun_options();
-    const auto spec = std::find_if(specs.begin(), specs.end(), [&](const auto& s) { return s.letter == word[at]; });
-    if (spec == specs.end()) throw std::invalid_argument(fmt::format("srun has no option -{}", word[at]));
+    const auto spec = std::find_if(specs.begin(), specs.end(),
+                                   [&](const auto& s) { return s.letter == word[at]; });
+    if (spec == specs.end()) {
+      throw std::invalid_argument(fmt::format("srun has no option -{}", word[at]));
+    }
     Option& option = group.emplace_back(Option{std::string(spec->name), {}, {}});
     if (spec->value == Value::none) continue;
     option.value = word.substr(at + 1);
@@ -83,8 +88,10 @@ std::vector<Option> read_letters(const std::string& word, Unread& unread) {
 }  // namespace
 
 std::optional<std::string> SrunCommand::find(std::string_view name) const {
-  const auto last = std::find_if(options.rbegin(), options.rend(), [&](const auto& o) { return o.name == name; });
-  return last == options.rend() ? std::nullopt : std::optional(last->value);
+  const auto last =
+      std::find_if(options.rbegin(), options.rend(), [&](const auto& o) { return o.name == name; });
+  if (last == options.rend()) return std::nullopt;
+  return last->value;
 }
 
 SrunCommand parse_srun(const Words& arguments, const TakesValue& takes_value) {
@@ -108,19 +115,23 @@ SrunCommand parse_srun(const Words& arguments, const TakesValue& takes_value) {
 
 TakesValue ask_srun(const std::string& path, const Environment& environment) {
   return [path, environment](const std::string& word) {
-    if (word.starts_with("--yoke")) return false;
-    // With no program, srun starts nothing. It prints its version unless the option took that word.
+    // The plugin's --yoke takes a value only after "=", and its other options always take one.
+    if (word.starts_with("--yoke")) return word != "--yoke";
+    // Without a program, srun starts nothing. It prints its version unless the option consumes
+    // --version as its value.
     auto plain = environment;
     plain["LC_ALL"] = "C";
     const auto answer = capture({path, word, "--version"}, plain, std::chrono::seconds(10));
     if (!answer) {
-      throw std::invalid_argument(fmt::format("cannot tell whether {0} takes a value; write {0}=VALUE", word));
+      throw std::invalid_argument(
+          fmt::format("cannot tell whether {0} takes a value; write {0}=VALUE", word));
     }
     if (answer->err.find("unrecognized option") != std::string::npos) {
       throw std::invalid_argument(fmt::format("srun has no option {}", word));
     }
     if (answer->err.find("is ambiguous") != std::string::npos) {
-      throw std::invalid_argument(fmt::format("{} could be several of srun's options; type more of it", word));
+      throw std::invalid_argument(
+          fmt::format("{} could be several of srun's options; type more of it", word));
     }
     return !answer->out.starts_with("slurm");
   };
@@ -128,15 +139,19 @@ TakesValue ask_srun(const std::string& path, const Environment& environment) {
 
 Words variables_of(std::string_view name) {
   Words variables;
-  if (name == "cpus-per-task") variables.emplace_back("SRUN_CPUS_PER_TASK");  // in 22.05 and 23.02
+  // Slurm 22.05 and 23.02 read this variable.
+  if (name == "cpus-per-task") variables.emplace_back("SRUN_CPUS_PER_TASK");
   for (const auto& spec : srun_options()) {
-    if (main_name(spec.name) == name && !spec.variable.empty()) variables.emplace_back(spec.variable);
+    if (main_name(spec.name) == name && !spec.variable.empty()) {
+      variables.emplace_back(spec.variable);
+    }
   }
   if (name == "ntasks") variables.emplace_back("SLURM_NPROCS");
   return variables;
 }
 
-std::optional<std::string> asked(const SrunCommand& command, const Environment& environment, std::string_view name) {
+std::optional<std::string> asked(const SrunCommand& command, const Environment& environment,
+                                 std::string_view name) {
   if (auto value = command.find(name)) return value;
   for (const auto& variable : variables_of(name)) {
     if (environment.contains(variable)) return environment.at(variable);

@@ -9,7 +9,7 @@ namespace yoke::slurm {
 Words stale_variables(const Environment& environment) {
   Words prefixes;
   if (environment.contains("SLURM_STEP_ID")) {
-    // What the job itself asked for, a step inherits from the controller.
+    // Dropping these is safe, because a job step inherits its job's request from the controller.
     prefixes = {"SLURM_STEP",
                 "SLURM_CPU_BIND",
                 "SLURM_MEM_BIND",
@@ -39,7 +39,8 @@ Words stale_variables(const Environment& environment) {
   for (const auto& entry : environment) {
     const auto& name = entry.first;
     const auto begins = [&](const std::string& prefix) { return name.starts_with(prefix); };
-    if (name == settings_variable || std::count(of_a_rank.begin(), of_a_rank.end(), name) > 0 ||
+    if (name == settings_variable || name == secret_variable ||
+        std::count(of_a_rank.begin(), of_a_rank.end(), name) > 0 ||
         (std::any_of(prefixes.begin(), prefixes.end(), begins) && !name.starts_with("PMIX_MCA_"))) {
       stale.push_back(name);
     }

@@ -1,10 +1,11 @@
 #pragma once
 
-#include "topology/process.hpp"
+#include "base/process.hpp"
 
 namespace yoke::slurm {
 
-/// The variables that describe an enclosing or earlier step or rank, and would mislead a new step.
+/// Returns the variables that describe an enclosing or earlier job step or rank. They would mislead
+/// a new job step.
 Words stale_variables(const Environment& environment);
 
 Environment without(Environment environment, const Words& names);

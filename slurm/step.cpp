@@ -8,31 +8,38 @@
 #include <stdexcept>
 #include <utility>
 
+#include "base/text.hpp"
 #include "slurm/lists.hpp"
-#include "topology/text.hpp"
+#include "slurm/stage_settings.hpp"
 
 namespace yoke::slurm {
 namespace {
 
-/// The step in the title of the slurmstepd that started this task, such as "16.batch". Empty if it cannot be seen.
+/// Returns the job step, such as "16.batch", from the title of the slurmstepd that started this
+/// task. Returns "" if the title cannot be read.
 std::string step_of_parent(pid_t task_pid) {
   const auto title = join(command_line_of(parent_of(task_pid).value_or(0)), " ");
   constexpr std::string_view prefix = "slurmstepd: [";
-  return title.starts_with(prefix)
-             ? title.substr(prefix.size(), title.find_first_of(" ]", prefix.size()) - prefix.size())
-             : "";
+  if (!title.starts_with(prefix)) return {};
+  const auto end = title.find_first_of(" ]", prefix.size());
+  return title.substr(prefix.size(), end - prefix.size());
 }
 
-/// A program that was started with no arguments but options, as in `srun --pty bash -l`, and is not this one.
+/// Returns whether the task looks like an interactive shell, as in `srun --pty bash -l`. That is a
+/// process other than this one whose arguments are all options.
 bool is_prompt(pid_t task_pid) {
   const auto line = command_line_of(task_pid);
   return task_pid != getpid() && !line.empty() &&
-         std::all_of(line.begin() + 1, line.end(), [](const auto& word) { return word.empty() || word[0] == '-'; });
+         std::all_of(line.begin() + 1, line.end(),
+                     [](const auto& word) { return word.empty() || word[0] == '-'; });
 }
 
 int count_in(const Environment& environment, const std::string& name) {
   const auto value = to_count(value_of(environment, name));
-  if (!value) throw std::invalid_argument(fmt::format("{}='{}' is not a number", name, value_of(environment, name)));
+  if (!value) {
+    throw std::invalid_argument(
+        fmt::format("{}='{}' is not a number", name, value_of(environment, name)));
+  }
   return *value;
 }
 
@@ -44,9 +51,20 @@ Where whereabouts(const Environment& environment) {
   const pid_t task_pid = to_count(value_of(environment, "SLURM_TASK_PID")).value_or(0);
   const auto step = step_of_parent(task_pid);
   if (step.ends_with(".batch") || !environment.contains("SLURM_STEP_ID")) return Where::batch;
-  // The interactive step that salloc may start has an id past the numbers.
+  // The interactive step that salloc may start has a special id, which is above INT_MAX.
   if (!to_count(environment.at("SLURM_STEP_ID"))) return Where::shell;
-  return environment.contains("SLURM_PTY_PORT") && is_prompt(task_pid) ? Where::shell : Where::task;
+  if (environment.contains("SLURM_PTY_PORT") && is_prompt(task_pid)) return Where::shell;
+  return Where::task;
+}
+
+bool descends_from_launcher() {
+  for (pid_t process = getpid(); process > 1; process = parent_of(process).value_or(0)) {
+    const auto step = step_of_parent(process);
+    if (to_count(step.substr(step.find('.') + 1))) return true;
+    const auto parent = command_line_of(parent_of(process).value_or(0));
+    if (!parent.empty() && parent[0].ends_with(stage_program)) return true;
+  }
+  return false;
 }
 
 Task read_task(const Environment& environment) {
@@ -55,14 +73,16 @@ Task read_task(const Environment& environment) {
                   expand_counts(value_of(environment, "SLURM_STEP_TASKS_PER_NODE"))};
   const long listed = std::accumulate(task.per_node.begin(), task.per_node.end(), 0L);
   if (listed != task.size && environment.contains("SLURM_HET_SIZE")) {
-    throw std::invalid_argument("heterogeneous steps are not supported; run a step in one component");
+    throw std::invalid_argument(
+        "heterogeneous job steps are not supported; run a job step in one component");
   }
-  if (listed != task.size || task.id >= task.size || std::cmp_greater_equal(task.node, task.per_node.size()) ||
+  if (listed != task.size || task.id >= task.size ||
+      std::cmp_greater_equal(task.node, task.per_node.size()) ||
       task.local_id >= task.per_node[task.node]) {
-    throw std::invalid_argument(fmt::format(
-        "SLURM_PROCID={} and SLURM_NTASKS={} do not fit SLURM_STEP_TASKS_PER_NODE={}; do not set them, or use "
-        "--preserve-env",
-        task.id, task.size, value_of(environment, "SLURM_STEP_TASKS_PER_NODE")));
+    throw std::invalid_argument(
+        fmt::format("SLURM_PROCID={} and SLURM_NTASKS={} do not fit SLURM_STEP_TASKS_PER_NODE={}; "
+                    "do not set them, or use --preserve-env",
+                    task.id, task.size, value_of(environment, "SLURM_STEP_TASKS_PER_NODE")));
   }
   return task;
 }
@@ -70,10 +90,14 @@ Task read_task(const Environment& environment) {
 topology::Indexes step_cpus(const Environment& environment, const topology::Indexes& own) {
   const auto type = value_of(environment, "SLURM_CPU_BIND_TYPE");
   const auto list = value_of(environment, "SLURM_CPU_BIND_LIST");
-  if (type.find("map_cpu") != std::string::npos) return topology::united(own, topology::parse_indexes(list));
+  if (type.find("map_cpu") != std::string::npos) {
+    return topology::united(own, topology::parse_indexes(list));
+  }
   auto cpus = own;
   if (type.find("mask_cpu") != std::string::npos) {
-    for (const auto& mask : split(list, ',')) cpus = topology::united(cpus, topology::parse_mask(mask));
+    for (const auto& mask : split(list, ',')) {
+      cpus = topology::united(cpus, topology::parse_mask(mask));
+    }
   }
   return cpus;
 }

@@ -3,24 +3,24 @@
 #include <string>
 #include <vector>
 
+#include "base/process.hpp"
 #include "topology/indexes.hpp"
-#include "topology/process.hpp"
 
 namespace yoke::slurm {
 
 enum class Where {
-  outside,  ///< in no job
-  salloc,   ///< in a job, but not on one of its nodes
-  batch,    ///< in a batch script
-  shell,    ///< typed at a prompt on a job's node
-  task,     ///< in a task of a step
+  outside,  ///< The process is in no job.
+  salloc,   ///< It is in a job, but not on one of the job's nodes.
+  batch,    ///< It is in a batch script.
+  shell,    ///< It was started from an interactive shell on one of the job's nodes.
+  task,     ///< It is in a task of a job step.
 };
 
-/// Where this process is. A job that was submitted from a step inherits that step's variables, so they are checked
-/// against the process tree.
+/// Returns the Slurm context of this process. A job that was submitted from a job step inherits
+/// that job step's variables, so they are checked against the process tree.
 Where whereabouts(const Environment& environment);
 
-/// A task and its step.
+/// Describes a Slurm task and the size of its job step.
 struct Task {
   int id = 0;
   int local_id = 0;
@@ -29,21 +29,26 @@ struct Task {
   std::vector<int> per_node{1};
 };
 
+/// Returns whether this process was started by a job step's task or by a fan-out. It looks at the
+/// process's ancestors, and so works where the environment has been cleaned.
+bool descends_from_launcher();
+
 /// Throws std::invalid_argument if Slurm's variables are missing or contradict each other.
 Task read_task(const Environment& environment);
 
-/// The CPUs of all the step's tasks on this node, given this task's `own`. The same for each task.
+/// Returns the CPUs of all the job step's tasks on this node, given this task's `own`. Every task
+/// on the node gets the same result.
 topology::Indexes step_cpus(const Environment& environment, const topology::Indexes& own);
 
-/// "JOB.STEP", with either part empty where there is none.
+/// Returns "JOB.STEP". Either part is empty if there is no job or no job step.
 std::string step_name(const Environment& environment);
 
-/// Slurm's name for this node, or else the host's.
+/// Returns Slurm's name for this node, or else the host name.
 std::string node_name(const Environment& environment);
 
 std::string host_name();
 
-/// The same for all processes of one kernel, until it boots again.
+/// Returns a name that all processes of one kernel share, until it boots again.
 std::string kernel_name();
 
 }  // namespace yoke::slurm

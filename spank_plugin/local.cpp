@@ -1,52 +1,102 @@
-// srun calls the plugin before it reads its environment, and offers no way to change an option later. So the plugin
-// reads the command line for itself, and sets the input variables of the options that it would add.
+// This is the part of the plugin that runs in srun. srun calls the plugin before it reads its
+// environment, and offers no way to change an option later. So the plugin parses the command line
+// itself, and sets srun's input variables for the options that it wants to add.
 
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/random.hpp"
+#include "base/text.hpp"
 #include "slurm/program.hpp"
 #include "slurm/request.hpp"
 #include "slurm/stale.hpp"
+#include "slurm/watch.hpp"
 #include "spank_plugin/plugin.hpp"
-#include "topology/text.hpp"
 
 namespace yoke::spank {
 namespace {
 
-/// How sbatch and salloc hand --yoke to the steps of their job.
+/// sbatch and salloc pass --yoke to their job steps in this variable.
 constexpr auto inherited_variable = "SLURM_SPANK__SLURM_SPANK_OPTION_yoke_yoke";
 
 std::string base_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
-bool is_listed(const Config& config, const std::string& program) {
-  return std::any_of(config.programs.begin(), config.programs.end(),
-                     [&](const auto& name) { return name == program || name == base_name(program); });
+bool has_listed_name(const Config& config, const std::string& program) {
+  return std::ranges::any_of(config.programs.value_or(Words{"trainer"}), [&](const auto& name) {
+    return name == program || name == base_name(program);
+  });
+}
+
+/// A job step that asks for yoke would fail without it, so srun is ended. One that inherits --yoke
+/// has already waited in the queue, and runs on.
+bool is_admitted(const Config& config, const slurm::SrunCommand& command,
+                 const Environment& environment, bool typed, bool inherited) {
+  const auto why_not = slurm::outside_pilot(config, command, environment);
+  if (why_not.empty()) return true;
+  if (typed || inherited) slurm_error("yoke: %s; use yrun in place of srun", why_not.c_str());
+  if (typed) _exit(2);
+  return false;
+}
+
+/// srun takes any unambiguous prefix of an option. Other names are returned as they are.
+std::string full_watch_name(const std::string& typed) {
+  for (const auto& option : slurm::watch_options) {
+    if (typed.starts_with("yoke-") && std::string_view(option.name).starts_with(typed)) {
+      return option.name;
+    }
+  }
+  return typed;
 }
 
 std::optional<std::string> typed_option(const slurm::SrunCommand& command) {
   for (const char* spelling : {"yoke", "yok", "yo", "y"}) {
     if (auto value = command.find(spelling)) return value;
   }
+  // An option that tunes the watch asks for yoke too.
+  for (const auto& option : command.options) {
+    if (slurm::is_watch_option(option.name) && option.value != "off") return "";
+  }
   return std::nullopt;
 }
 
-void carry_out(const slurm::Request& request, const Words& stale) {
+/// srun is ended here, because Slurm ignores what an optional plugin returns.
+void decide_on_watch(slurm::StageSettings& settings, const slurm::SrunCommand& command,
+                     const Environment& environment) {
+  try {
+    settings.watch = !settings.bind_only;
+    for (const auto& option : command.options) {
+      if (slurm::is_watch_option(option.name)) slurm::apply_watch_option(option, settings);
+    }
+    slurm::settle_watch(settings, command, environment);
+  } catch (const std::invalid_argument& error) {
+    slurm_error("yoke: %s", error.what());
+    _exit(2);
+  }
+  if (settings.watch) setenv(slurm::watch_key_variable, slurm::new_watch_key().c_str(), 1);
+}
+
+void export_request(const slurm::Request& request, const Words& stale) {
   for (const auto& name : stale) unsetenv(name.c_str());
   for (const auto& [option, value] : request.options) {
-    for (const auto& name : slurm::variables_of(option)) setenv(name.c_str(), value.empty() ? "1" : value.c_str(), 1);
+    for (const auto& name : slurm::variables_of(option)) {
+      setenv(name.c_str(), value.empty() ? "1" : value.c_str(), 1);
+    }
   }
+  if (!request.settings.bind_only) setenv(slurm::secret_variable, random_hex(16).c_str(), 1);
   setenv(slurm::settings_variable, join(slurm::to_words(request.settings), " ").c_str(), 1);
 }
 
 }  // namespace
 
 void prepare_step(const Config& config) {
-  unsetenv(slurm::settings_variable);  // an outer step's
+  unsetenv(slurm::settings_variable);  // It may be left from an enclosing job step.
   auto arguments = command_line_of(getpid());
   if (arguments.size() < 2) return;
   arguments.erase(arguments.begin());
   const char* inherited = std::getenv(inherited_variable);
-  const auto may_concern = [&](const std::string& word) { return word.starts_with("--y") || is_listed(config, word); };
+  const auto may_concern = [&](const std::string& word) {
+    return word.starts_with("--y") || has_listed_name(config, word);
+  };
   if (inherited == nullptr && !config.bind_by_default &&
       std::none_of(arguments.begin(), arguments.end(), may_concern)) {
     return;
@@ -57,31 +107,41 @@ void prepare_step(const Config& config) {
   slurm::SrunCommand command;
   try {
     command = slurm::parse_srun(arguments, slurm::ask_srun(srun, environment));
+    for (auto& option : command.options) option.name = full_watch_name(option.name);
   } catch (const std::invalid_argument&) {
-    return;  // srun will say what is wrong
+    return;  // srun will report the mistake.
   }
-  if (command.program.empty() || base_name(command.program.front()) == base_name(slurm::stage_program)) return;
-  const auto typed = typed_option(command);
-  const auto choice = typed.value_or(inherited == nullptr ? "" : inherited);
-  const bool full = typed || is_listed(config, command.program.front());
-  if (choice == "off" || command.heterogeneous || command.find("multi-prog") ||
-      (!full && inherited == nullptr && !config.bind_by_default)) {
+  if (command.program.empty() ||
+      base_name(command.program.front()) == base_name(slurm::stage_program)) {
     return;
   }
+  const auto typed = typed_option(command);
+  const auto choice = typed.value_or(inherited == nullptr ? "" : inherited);
+  const auto& program = command.program.front();
+  const bool on_yoke = slurm::built_on_yoke(find_program(program, environment).value_or(""));
+  // If the job step itself asks for yoke, the plugin may change its tasks, CPUs and MPI type.
+  const bool managed = typed || (has_listed_name(config, program) && (config.programs || on_yoke));
+  if (choice == "off" || command.heterogeneous || command.find("multi-prog") ||
+      (!managed && inherited == nullptr && !config.bind_by_default)) {
+    return;
+  }
+  if (!is_admitted(config, command, environment, typed.has_value(), inherited != nullptr)) return;
 
   slurm::StageSettings settings;
-  settings.optional = !full;
-  settings.bind_only = !full && inherited == nullptr;
+  settings.optional = !managed;
+  settings.bind_only = !managed && inherited == nullptr;
   settings.verbose = choice == "verbose";
   settings.terminal = isatty(STDOUT_FILENO) != 0;
-  // An enclosing step's binding is not the user's.
+  decide_on_watch(settings, command, environment);
+  // The variables of an enclosing job step must not be mistaken for the user's binding.
   const auto stale = slurm::stale_variables(environment);
-  auto site = full ? slurm::ask_site(srun, command, environment, stale) : slurm::Site{};
-  site.can_unbind_gpus = !settings.bind_only;  // place_task restores what Slurm unsets
-  const bool can_fan_out = slurm::built_on_yoke(find_program(command.program.front(), environment).value_or(""));
+  slurm::Site site;
+  if (managed) site = slurm::ask_site(srun, command, environment, stale);
+  site.can_unbind_gpus = !settings.bind_only;  // place_task restores what Slurm unsets.
   const auto asked = slurm::without(environment, stale);
-  carry_out(slurm::request(command, asked, site, {can_fan_out, full, config.cpus_per_gpu}, settings),
-            full ? stale : Words{});
+  const slurm::RequestPolicy policy{on_yoke, managed, config.cpus_per_gpu, on_yoke};
+  const auto request = slurm::request(command, asked, site, policy, settings);
+  export_request(request, managed ? stale : Words{});
 }
 
 }  // namespace yoke::spank

@@ -1,38 +1,28 @@
 #pragma once
 
-// The plugin decides in srun (local.cpp) and acts in each task (remote.cpp). dispatch.cpp has Slurm's hooks.
+// The plugin decides in srun (local.cpp) and acts in each task (remote.cpp). dispatch.cpp has
+// Slurm's hooks.
 
-#include <cstdint>
-#include <string>
+#include "slurm/plugin_config.hpp"
 
-#include "topology/process.hpp"
-
-// The hooks are declared outside the header's own guard.
+// spank.h declares the hooks outside its own extern "C" block.
 extern "C" {
 #include <slurm/spank.h>
 }
 
 namespace yoke::spank {
 
-/// The site's line in plugstack.conf.
-struct Config {
-  Words programs{"trainer"};
-  bool bind_by_default = false;
-  int cpus_per_gpu = 0;
-  std::string topology;
-  Words complaints;  ///< about the parts that were ignored
-};
+using Config = slurm::PluginConfig;
 
-Config parse_config(const Words& arguments);
-std::string complaint_about(const std::string& argument, const std::string& why = "");
-
-/// In srun, before it reads its options: sets their defaults in its environment.
+/// Sets defaults for srun's options in its environment. It runs in srun, before srun reads them.
 void prepare_step(const Config& config);
 
-/// In slurmstepd, as root: notes the step's GPU variables before Slurm narrows or unsets them.
+/// Saves the job step's GPU variables before Slurm narrows or unsets them. It runs in slurmstepd,
+/// as root.
 void remember_step(spank_t spank, const Config& config);
 
-/// In a task, as the user, just before it starts. Ends the task if the request cannot be met.
+/// Binds a task and exports its variables, or ends the task if the request cannot be met. It runs
+/// in the task, as the user, just before exec.
 void place_task(spank_t spank, const Config& config);
 
 }  // namespace yoke::spank

@@ -1,40 +1,56 @@
-// slurmstepd's side. As root it only copies a few strings, and sees whether the site's topology file exists.
-// Everything that reads the user's input or the hardware runs in yoke-stage, as the user and with a time limit.
+// This is the part of the plugin that runs in slurmstepd. As root it only copies a few strings, and
+// checks that the site's topology file exists. Everything that reads the user's input or the
+// hardware runs in yoke-stage, as the user and with a time limit.
 
 #include <fmt/format.h>
 
+#include <cstdint>
+
+#include "base/text.hpp"
 #include "slurm/assignment.hpp"
 #include "slurm/gpus.hpp"
 #include "slurm/program.hpp"
 #include "slurm/stage_settings.hpp"
 #include "slurm/step.hpp"
+#include "slurm/watch.hpp"
 #include "spank_plugin/plugin.hpp"
-#include "topology/text.hpp"
 
 namespace yoke::spank {
 namespace {
 
 constexpr std::chrono::seconds planning_limit(30);
 
-/// slurmstepd serves one step, and its tasks are forked from it.
+/// A global is enough, because slurmstepd serves one job step and forks its tasks.
 Environment step_gpu_variables;
 
 Environment environment_of(spank_t spank) {
   char** entries = nullptr;
-  return spank_get_item(spank, S_JOB_ENV, &entries) == ESPANK_SUCCESS ? parse_environment(entries) : Environment{};
+  if (spank_get_item(spank, S_JOB_ENV, &entries) != ESPANK_SUCCESS) return {};
+  return parse_environment(entries);
 }
 
 Words program_of(spank_t spank) {
   int count = 0;
   char** arguments = nullptr;
-  return spank_get_item(spank, S_JOB_ARGV, &count, &arguments) == ESPANK_SUCCESS ? Words(arguments, arguments + count)
-                                                                                 : Words{};
+  if (spank_get_item(spank, S_JOB_ARGV, &count, &arguments) != ESPANK_SUCCESS) return {};
+  return Words(arguments, arguments + count);
 }
 
-/// Not the batch script, the extern step or salloc's shell.
+/// Returns false for the batch script, the extern step and salloc's shell.
 bool is_ordinary_step(spank_t spank) {
   std::uint32_t step = 0;
   return spank_get_item(spank, S_JOB_STEPID, &step) == ESPANK_SUCCESS && step <= 0xfffffff0;
+}
+
+/// The line holds only Slurm's own numbers, so that no user can write into slurmd's log.
+void log_step(spank_t spank) {
+  std::uint32_t job = 0;
+  std::uint32_t step = 0;
+  uid_t user = 0;
+  spank_get_item(spank, S_JOB_ID, &job);
+  spank_get_item(spank, S_JOB_STEPID, &step);
+  spank_get_item(spank, S_JOB_UID, &user);
+  slurm_info("yoke: acting on job step %u.%u of uid %u", job, step, user);
 }
 
 void export_all(spank_t spank, const Environment& variables) {
@@ -46,10 +62,14 @@ void export_all(spank_t spank, const Environment& variables) {
 void remember_step(spank_t spank, const Config& config) {
   const auto environment = environment_of(spank);
   if (!environment.contains(slurm::settings_variable)) return;
+  if (is_ordinary_step(spank)) log_step(spank);
   if (!config.topology.empty() && access(config.topology.c_str(), F_OK) != 0) {
-    slurm_error("yoke: %s", complaint_about("topology=" + config.topology, ", as there is no such file").c_str());
+    slurm_error("yoke: %s", slurm::ignored_option_warning("topology=" + config.topology,
+                                                          ", as there is no such file")
+                                .c_str());
   }
-  for (const char* name : {"CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES", "SLURM_STEP_GPUS"}) {
+  for (const char* name :
+       {"CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES", "SLURM_STEP_GPUS"}) {
     if (environment.contains(name)) step_gpu_variables[name] = environment.at(name);
   }
 }
@@ -68,14 +88,18 @@ void place_task(spank_t spank, const Config& config) {
     added["YOKE_TOPOLOGY"] = added[slurm::site_topology_variable] = config.topology;
   }
   for (const auto& [name, value] : added) environment[name] = value;
-  // Such a program runs yoke-stage itself, which can then also fan out.
+  // A program that links libyoke runs yoke-stage itself, which can then also fan out.
   if (slurm::built_on_yoke(find_program(program.front(), environment).value_or(""))) {
     export_all(spank, added);
     return;
   }
-  if (settings.optional) std::erase_if(added, [](const auto& variable) { return variable.first.starts_with("YOKE_"); });
+  if (settings.optional) {
+    std::erase_if(added, [](const auto& variable) { return variable.first.starts_with("YOKE_"); });
+  }
   export_all(spank, added);
   spank_unsetenv(spank, slurm::settings_variable);
+  spank_unsetenv(spank, slurm::secret_variable);
+  spank_unsetenv(spank, slurm::watch_key_variable);
 
   environment[slurm::step_gpus_variable] = value_of(step_gpu_variables, "SLURM_STEP_GPUS");
   auto command = slurm::to_words(settings);
@@ -86,12 +110,18 @@ void place_task(spank_t spank, const Config& config) {
   // The task is ended here, because Slurm ignores what an optional plugin returns.
   if (answer && answer->status == 2) _exit(2);
   if (!answer || answer->status != 0) {
-    write_all(STDERR_FILENO, fmt::format("yoke: warning: on {}, planning {}; the task runs unbound\n",
-                                         slurm::node_name(environment), answer ? "failed" : "took too long"));
+    write_all(STDERR_FILENO,
+              fmt::format("yoke: warning: on {}, planning {}; the task runs unbound\n",
+                          slurm::node_name(environment), answer ? "failed" : "took too long"));
     return;
   }
-  const auto assignment = slurm::parse_assignment(answer->out);
+  auto assignment = slurm::parse_assignment(answer->out);
   slurm::bind(assignment);
+  if (settings.watch && !assignment.variables.empty()) {
+    for (const auto& [name, value] : assignment.variables) environment[name] = value;
+    export_all(spank, slurm::fork_keeper(settings, environment));
+    assignment.variables.erase(slurm::watch_key_variable);
+  }
   export_all(spank, assignment.variables);
 }
 

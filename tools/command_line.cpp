@@ -4,18 +4,20 @@
 
 #include <iostream>
 
-#include "topology/text.hpp"
+#include "base/text.hpp"
 
 namespace yoke::tools {
 
-std::optional<po::variables_map> parse_options(const std::string& command, po::options_description& options,
+std::optional<po::variables_map> parse_options(const std::string& command,
+                                               po::options_description& options,
                                                const Words& arguments, Words* rest) {
-  options.add_options()("help,h", "print this");
+  options.add_options()("help,h", "print this help");
   po::variables_map given;
   try {
     auto parser = po::command_line_parser(arguments).options(options);
     const po::positional_options_description none;
-    const auto parsed = (rest == nullptr ? parser.positional(none) : parser).run();
+    if (rest == nullptr) parser.positional(none);
+    const auto parsed = parser.run();
     if (rest != nullptr) *rest = po::collect_unrecognized(parsed.options, po::include_positional);
     po::store(parsed, given);
     po::notify(given);

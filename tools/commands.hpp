@@ -1,8 +1,8 @@
 #pragma once
 
-// Each takes the words after its name, and returns the exit status.
+// Each command takes the arguments after its name, and returns the exit status.
 
-#include "topology/process.hpp"
+#include "base/process.hpp"
 
 namespace yoke::tools {
 

@@ -7,6 +7,9 @@
 #include <cstring>
 #include <fstream>
 #include <functional>
+#include <map>
+
+#include "base/text.hpp"
 
 namespace yoke {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TimeSplit, data, compute, communication, waiting, saving)
@@ -21,7 +24,8 @@ using nlohmann::json;
 
 template <class T>
 std::optional<T> field(const json& object, const char* key) {
-  return object.contains(key) && !object[key].is_null() ? std::optional(object[key].get<T>()) : std::nullopt;
+  if (!object.contains(key) || object[key].is_null()) return std::nullopt;
+  return object[key].get<T>();
 }
 
 std::optional<double> accuracy_in(const json& object) {
@@ -30,33 +34,75 @@ std::optional<double> accuracy_in(const json& object) {
   return 100 * score->at("correct").get<double>() / score->at("total").get<double>();
 }
 
-/// Passes over a line that was cut short.
-void for_each_line(const std::filesystem::path& path, const std::function<void(const json&)>& use) {
-  std::ifstream lines(path, std::ios::binary);
-  for (std::string line; std::getline(lines, line);) {
-    try {
-      use(json::parse(line));
-    } catch (const json::exception&) {
-      continue;
-    }
+using LineReader = std::function<void(const json&)>;
+
+bool read_json_line(const std::string& line, const LineReader& use) {
+  // A crash can leave NUL bytes, at which the parser would stop as if the line had ended.
+  if (line.find('\0') != std::string::npos) return false;
+  try {
+    use(json::parse(line));
+    return true;
+  } catch (const json::exception&) {
+    return false;
   }
 }
+
+std::string damaged_lines(const std::filesystem::path& path, std::vector<std::string> numbers) {
+  constexpr std::size_t most_named = 10;
+  const auto count = numbers.size();
+  numbers.resize(std::min(count, most_named));
+  auto list = join(numbers, ", ");
+  if (count > most_named) list += fmt::format(" and {} more", count - most_named);
+  return fmt::format("{}: left out {} {}, which cannot be read (damaged, or not fully written)",
+                     path.string(), count == 1 ? "line" : "lines", list);
+}
+
+/// Calls `use` with each JSON line of a file, which may be missing. If `use` throws for a line that
+/// lacks a value, it must have changed nothing.
+void for_each_line(const std::filesystem::path& path, std::vector<std::string>& warnings,
+                   const LineReader& use) {
+  std::ifstream lines(path, std::ios::binary);
+  if (!lines && errno == ENOENT) return;
+  std::vector<std::string> damaged;
+  std::size_t number = 0;
+  for (std::string line; std::getline(lines, line);) {
+    ++number;
+    if (!trim(line).empty() && !read_json_line(line, use)) {
+      damaged.push_back(std::to_string(number));
+    }
+  }
+  if (!lines.eof()) {
+    warnings.push_back(fmt::format("{}: left out everything from line {}: {}", path.string(),
+                                   number + 1, std::strerror(errno)));
+  }
+  if (!damaged.empty()) warnings.push_back(damaged_lines(path, damaged));
+}
+
+/// Holds a line of metrics.jsonl. A number that was not finite is missing.
+struct StepMetrics {
+  double samples_seen = 0;
+  std::optional<double> learning_rate, loss, accuracy;
+};
 
 RunSummary summary_of(const json& file) {
   RunSummary run{file.at("status"), file.at("model"), file.at("steps"), file.at("global_batch"),
                  field<std::int64_t>(file, "batch_limit")};
-  run.planned_samples = file.at("epochs").get<double>() * field<double>(file, "epoch_size").value_or(0);
+  run.planned_samples =
+      file.at("epochs").get<double>() * field<double>(file, "epoch_size").value_or(0);
   run.images_per_second = file.at("images_per_second");
   run.of_images = file.contains("classes");
+  run.watched = file.contains("watched");
+  if (run.watched) run.counts_samples = file["watched"].at("counts_samples");
   run.accuracy = accuracy_in(file);
   run.stragglers = file.at("stragglers").get<std::vector<int>>();
   run.verdict = field<Verdict>(file, "verdict").value_or(Verdict{});
   for (const auto& rank : file.at("ranks")) {
-    run.ranks.push_back({{0, rank.at("host"), field<std::string>(rank, "gpu").value_or(""), rank.at("cpus"),
-                          field<std::vector<int>>(rank, "spare_cpus").value_or(std::vector<int>{})},
-                         field<TimeSplit>(rank, "time")});
+    run.ranks.push_back(
+        {{0, rank.at("host"), field<std::string>(rank, "gpu").value_or(""), rank.at("cpus"),
+          field<std::vector<int>>(rank, "spare_cpus").value_or(std::vector<int>{})},
+         field<TimeSplit>(rank, "time")});
   }
-  (void)file.at("ranks").at(0);
+  (void)file.at("ranks").at(0);  // This throws if the summary lists no rank.
   return run;
 }
 
@@ -65,46 +111,60 @@ RunSummary summary_of(const json& file) {
 RunSummary read_summary(const std::filesystem::path& folder) {
   const auto path = folder / "summary.json";
   std::ifstream stream(path, std::ios::binary);
+  if (!stream && errno != ENOENT && errno != ENOTDIR) {
+    throw std::invalid_argument(
+        fmt::format("cannot read {}: {}", path.string(), std::strerror(errno)));
+  }
   if (!stream) {
-    throw std::invalid_argument(fmt::format("{} is not the folder of a run that has begun: {}: {}", folder.string(),
-                                            path.string(), std::strerror(errno)));
+    throw std::invalid_argument(fmt::format("{} is not the folder of a run that has begun: {}: {}",
+                                            folder.string(), path.string(), std::strerror(errno)));
   }
   try {
     const auto file = json::parse(stream);
     if (file.at("format") == 1) return summary_of(file);
   } catch (const std::exception& error) {
-    throw std::invalid_argument(
-        fmt::format("{} is not a summary of yoke's, or is damaged: {}", path.string(), error.what()));
+    throw std::invalid_argument(fmt::format("{} is not a summary of yoke's, or is damaged: {}",
+                                            path.string(), error.what()));
   }
-  throw std::invalid_argument(fmt::format("{} is from a later release of yoke", path.string()));
+  throw std::invalid_argument(fmt::format(
+      "{} does not have format 1, the only one that this release of yoke reads", path.string()));
 }
 
-std::vector<Timing> read_timing(const std::filesystem::path& folder) {
+std::vector<Timing> read_timing(const std::filesystem::path& folder,
+                                std::vector<std::string>& warnings) {
   std::vector<Timing> lines;
-  for_each_line(folder / "timing.jsonl", [&](const json& text) {
+  for_each_line(folder / "timing.jsonl", warnings, [&](const json& text) {
     const Timing line = text;
-    const bool new_start = lines.empty() || line.from_step != lines.back().from_step || line.step <= lines.back().step;
+    const bool new_start =
+        lines.empty() || line.from_step != lines.back().from_step || line.step <= lines.back().step;
     while (new_start && !lines.empty() && lines.back().step > line.from_step) lines.pop_back();
     lines.push_back(line);
   });
   return lines;
 }
 
-Curves read_curves(const std::filesystem::path& folder) {
-  Curves curves;
-  for_each_line(folder / "metrics.jsonl", [&](const json& line) {
-    const double seen = line.at("samples_seen");
-    curves.rate.push_back({seen, line.at("lr")});
-    if (const auto loss = field<double>(line, "loss")) curves.loss.push_back({seen, *loss});
-    if (const auto accuracy = accuracy_in(line)) curves.accuracy.push_back({seen, *accuracy});
+Curves read_curves(const std::filesystem::path& folder, std::vector<std::string>& warnings) {
+  std::map<std::int64_t, StepMetrics> steps;
+  for_each_line(folder / "metrics.jsonl", warnings, [&](const json& line) {
+    const StepMetrics metrics{line.at("samples_seen"), field<double>(line, "lr"),
+                              field<double>(line, "loss"), accuracy_in(line)};
+    steps[line.at("step").get<std::int64_t>()] = metrics;
   });
+  Curves curves;
+  for (const auto& [step, metrics] : steps) {
+    const auto& [seen, learning_rate, loss, accuracy] = metrics;
+    if (learning_rate) curves.learning_rate.push_back({seen, *learning_rate});
+    if (loss) curves.loss.push_back({seen, *loss});
+    if (accuracy) curves.accuracy.push_back({seen, *accuracy});
+    curves.last_step = step;
+  }
   Timing last;
-  for (const auto& line : read_timing(folder)) {
+  for (const auto& line : read_timing(folder, warnings)) {
     if (line.from_step != last.from_step) last = {};
-    // There is a line of metrics for each step.
-    if (line.step >= 1 && line.step <= std::ssize(curves.rate) && line.seconds > last.seconds) {
-      curves.throughput.push_back(
-          {curves.rate[line.step - 1].x, (line.samples - last.samples) / (line.seconds - last.seconds)});
+    // A watched program has no metrics.
+    if ((steps.empty() || steps.contains(line.step)) && line.seconds > last.seconds) {
+      curves.throughput.push_back({steps.empty() ? line.samples : steps.at(line.step).samples_seen,
+                                   (line.samples - last.samples) / (line.seconds - last.seconds)});
     }
     last = line;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
-// Reads a run's folder, which may be of any release, still be written, or have been left by a kill.
+// These functions read a run's folder. Any release may have written it, and the run may still be
+// going or may have been killed.
 
 #include <filesystem>
 #include <optional>
@@ -21,36 +22,43 @@ struct RankSummary {
   std::optional<TimeSplit> time;
 };
 
-/// summary.json.
+/// Holds the contents of summary.json.
 struct RunSummary {
   std::string status, model;
   std::int64_t steps = 0, global_batch = 0;
-  std::optional<std::int64_t> batch_limit;  ///< that the global batch would not pass on more ranks
+  std::optional<std::int64_t> batch_limit;  ///< More ranks do not grow the global batch past this.
   double planned_samples = 0, images_per_second = 0;
   std::optional<double> accuracy;
   std::vector<RankSummary> ranks;
   std::vector<int> stragglers;
   Verdict verdict;
-  bool of_images = false;  ///< as the trainer's are
+  bool of_images = false;      ///< The samples are images, as in the trainer's runs.
+  bool watched = false;        ///< The watch wrote the summary, for a program that is not yoke's.
+  bool counts_samples = true;  ///< If not, each rank's optimizer step stands for one sample.
 };
 
-/// Throws std::invalid_argument if there is none, or it is not one.
+/// Throws std::invalid_argument if the summary is missing, damaged or of an unknown format.
 RunSummary read_summary(const std::filesystem::path& folder);
 
-/// A line of timing.jsonl: sums since the start that began after `from_step`.
+/// Holds a line of timing.jsonl. Its totals count from the start or resume at `from_step`.
 struct Timing {
   std::int64_t step = 0, from_step = 0;
   double samples = 0, seconds = 0;
 };
 
-/// Without the steps that a later start made again.
-std::vector<Timing> read_timing(const std::filesystem::path& folder);
+/// Reads timing.jsonl, and drops the training steps that a later resume repeated. Lines that cannot
+/// be read are left out, and named in `warnings`.
+std::vector<Timing> read_timing(const std::filesystem::path& folder,
+                                std::vector<std::string>& warnings);
 
-/// Against the samples seen.
+/// In each curve, x is the number of samples seen.
 struct Curves {
-  Curve loss, rate, accuracy, throughput;
+  Curve loss, learning_rate, accuracy, throughput;
+  std::int64_t last_step = 0;  ///< This is the last training step in metrics.jsonl.
 };
 
-Curves read_curves(const std::filesystem::path& folder);
+/// Reads metrics.jsonl and timing.jsonl. Lines that cannot be read are left out, and named in
+/// `warnings`.
+Curves read_curves(const std::filesystem::path& folder, std::vector<std::string>& warnings);
 
 }  // namespace yoke::tools

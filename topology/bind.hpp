@@ -4,17 +4,19 @@
 
 namespace yoke::topology {
 
-/// The CPUs that the calling thread may run on.
+/// Returns the CPU affinity of the calling thread.
 Indexes current_cpus();
 
-/// Confines the calling thread, and whatever it starts, to `cpus`. Throws std::system_error if the kernel refuses.
+/// Sets the CPU affinity of the calling thread, which its later threads and children inherit.
+/// Throws std::system_error if the kernel refuses.
 void bind_cpus(const Indexes& cpus);
 
-/// Takes new memory from these NUMA nodes while they have any, then from the others. Where the kernel refuses, memory
-/// comes from the node of the running CPU, which is nearly the same.
+/// Makes the calling thread allocate from these NUMA nodes until they are full, and then from the
+/// others. If the kernel refuses, memory comes from the running CPU's node, which is nearly the
+/// same.
 void prefer_memory(const Indexes& numa);
 
-/// Whether something, such as srun's --mem-bind or numactl, has given this thread a memory policy.
+/// Returns whether this thread has a memory policy, such as from srun's --mem-bind or numactl.
 bool has_memory_policy();
 
 }  // namespace yoke::topology

@@ -10,21 +10,24 @@ namespace yoke::topology {
 struct DriverGpu {
   std::string pci;
   std::string uuid;
-  bool accessible = true;           ///< false if a device cgroup or a container hides it
-  std::vector<std::string> slices;  ///< the UUIDs of its MIG slices
-  std::string file{};               ///< such as /dev/nvidia2
+  bool accessible = true;           ///< It is false if a device cgroup or container hides the GPU.
+  std::vector<std::string> slices;  ///< These are the UUIDs of the GPU's MIG slices.
+  std::string file{};               ///< This is the device file, such as /dev/nvidia2.
 };
 
-/// The GPUs in PCI order, as NVIDIA's driver lists them in proc/ and dev/ under `root`. Opens no GPU.
+/// Returns the GPUs that NVIDIA's driver lists in proc/ and dev/ under `root`, in PCI order. It
+/// opens no GPU.
 std::vector<DriverGpu> read_driver_tree(const std::filesystem::path& root);
 
-/// Adds the slices in the output of `nvidia-smi -L` to their GPUs.
+/// Adds the MIG slices in the output of `nvidia-smi -L` to their GPUs.
 void add_slices(std::vector<DriverGpu>& gpus, std::string_view listing);
 
-/// This machine's NVIDIA GPUs. Slices are known only to nvidia-smi, which is slow, so it is asked only `with_slices`.
+/// Returns this machine's NVIDIA GPUs. MIG slices are listed only if `with_slices` is set, because
+/// that needs nvidia-smi, which is slow.
 std::vector<DriverGpu> driver_gpus(bool with_slices);
 
-/// An address such as "6:00.0" or "00000000:06:00.0" as "0000:06:00.0", or "" if it is not an address.
+/// Rewrites a PCI address such as "6:00.0" or "00000000:06:00.0" as "0000:06:00.0". Returns "" if
+/// the text is not an address.
 std::string normal_pci_address(const std::string& address);
 
 }  // namespace yoke::topology

@@ -6,12 +6,13 @@
 
 namespace yoke::topology {
 
-/// A set of CPU, NUMA or GPU numbers, in rising order.
+/// Holds a set of CPU, NUMA or GPU numbers, in ascending order.
 using Indexes = std::vector<int>;
 
 inline constexpr int max_index = 65535;
 
-/// Reads a list such as "0-3,8". Throws std::invalid_argument for anything else, and for numbers past max_index.
+/// Reads a list such as "0-3,8". Throws std::invalid_argument for anything else, and for numbers
+/// past max_index.
 Indexes parse_indexes(std::string_view list);
 
 /// Reads a hexadecimal mask such as "0x10F".

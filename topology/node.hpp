@@ -7,8 +7,8 @@
 
 namespace yoke::topology {
 
-/// Where something hangs in the machine: the ids of the objects above it, from the root down. The longer the start
-/// that two paths share, the nearer the two things are.
+/// Locates an object in the machine by the ids of the objects above it, from the root down. The
+/// longer the common prefix of two paths, the nearer the two objects are.
 using Path = std::vector<int>;
 
 struct Core {
@@ -17,18 +17,18 @@ struct Core {
   Path path;
 };
 
-/// A compute GPU or a fabric NIC.
+/// Describes a compute GPU or a fabric NIC.
 struct Device {
-  std::string pci;  ///< as in "0000:06:00.0"
+  std::string pci;  ///< The address has the form "0000:06:00.0".
   std::string uuid;
-  Path locality;  ///< the cores below this are local to the device
-  Path path;      ///< the locality, continued through the PCI bridges
+  Path locality;  ///< The cores below this object are local to the device.
+  Path path;      ///< This continues `locality` through the PCI bridges.
 };
 
 struct Node {
-  std::vector<Core> cores;   ///< neighbours are adjacent
-  std::vector<Device> gpus;  ///< in PCI order
-  std::vector<Device> nics;  ///< in PCI order
+  std::vector<Core> cores;   ///< Cores that are near each other are adjacent here.
+  std::vector<Device> gpus;  ///< They are in PCI order.
+  std::vector<Device> nics;  ///< They are in PCI order.
   Indexes allowed_cpus;
 };
 
@@ -36,7 +36,8 @@ struct Node {
 /// Throws std::invalid_argument for a file that cannot be used.
 Node discover(const std::string& xml_file);
 
-/// The same, but throws std::runtime_error after 15 s, and leaves a thread behind. A sick device can hang hwloc.
+/// Calls discover() with a time limit, because a faulty device can hang hwloc. After 15 s it throws
+/// std::runtime_error and leaves a thread behind.
 Node discover_in_time(const std::string& xml_file);
 
 }  // namespace yoke::topology

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "trainer/options.hpp"
+#include "trainer/cli/options.hpp"
 
-/// The part of the trainer that needs LibTorch. Returns the exit status.
-extern "C" int yoke_trainer_main(const yoke::trainer::Options& options, yoke::World& world);
+/// Runs the part of the trainer that needs LibTorch. A failure or a stop is an exception.
+extern "C" void yoke_trainer_main(const yoke::trainer::Options& options, yoke::World& world);

@@ -1,4 +1,7 @@
-"""all_reduce.py COUNT...: under torchrun, prints the median seconds of Gloo's sum of so many floats, as JSON."""
+"""Usage: torchrun all_reduce.py COUNT...
+
+Prints, as JSON, the median seconds that Gloo takes to all-reduce each COUNT floats.
+"""
 
 import json
 import statistics

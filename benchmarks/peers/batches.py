@@ -1,4 +1,4 @@
-"""The two ways in which the peers get their batches."""
+"""The PyTorch baselines get their batches from a DataLoader, or from the device's memory."""
 
 import gzip
 from collections.abc import Iterator
@@ -16,12 +16,15 @@ from torchvision import transforms
 
 @dataclass
 class Samples:
-    pixels: Tensor  # bytes, as samples, rows, columns and channels
+    pixels: Tensor  # uint8, with the dimensions sample, row, column and channel
     labels: Tensor
 
 
 def read(data: str) -> tuple[Samples, Samples, int]:
-    """To train, to test, and the number of classes: from Fashion-MNIST's folder, or synthetic:CxHxW:CLASSES:SAMPLES."""
+    """Returns the training set, the test set and the number of classes.
+
+    `data` is Fashion-MNIST's folder, or synthetic:CxHxW:CLASSES:SAMPLES.
+    """
     if data.startswith("synthetic:"):
         _, shape, classes, count = data.split(":")
         channels, height, width = map(int, shape.split("x"))
@@ -31,7 +34,9 @@ def read(data: str) -> tuple[Samples, Samples, int]:
         return Samples(pixels, labels), Samples(pixels[:16], labels[:16]), int(classes)
 
     def array(name: str, header: int) -> Tensor:
-        return torch.from_numpy(np.frombuffer(gzip.decompress(Path(data, name).read_bytes())[header:], np.uint8).copy())
+        return torch.from_numpy(
+            np.frombuffer(gzip.decompress(Path(data, name).read_bytes())[header:], np.uint8).copy()
+        )
 
     train, test = (
         Samples(
@@ -48,34 +53,43 @@ def statistics(samples: Samples) -> tuple[float, float]:
     return some.mean().item(), some.std().item()
 
 
-def reach_of(samples: Samples) -> int:
-    """How far a padded crop shifts an image."""
+def crop_padding(samples: Samples) -> int:
+    """Returns how many pixels a padded crop may shift an image."""
     return int((samples.pixels.size(1) + 4) // 8)
 
 
-class Pictures(Dataset):
-    """As torchvision's FashionMNIST is, with the transforms of the tutorials."""
+class ImageDataset(Dataset):
+    """Works like torchvision's FashionMNIST, with the transforms of PyTorch's tutorials."""
 
     def __init__(self, samples: Samples, augment: bool) -> None:
         self.samples = samples
-        crop = transforms.RandomCrop(samples.pixels.size(1), reach_of(samples))
+        crop = transforms.RandomCrop(samples.pixels.size(1), crop_padding(samples))
         steps = [crop, transforms.RandomHorizontalFlip()] if augment else []
-        self.transform = transforms.Compose([*steps, transforms.ToTensor(), transforms.Normalize(*statistics(samples))])
+        self.transform = transforms.Compose(
+            [*steps, transforms.ToTensor(), transforms.Normalize(*statistics(samples))]
+        )
 
     def __len__(self) -> int:
         return len(self.samples.labels)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
         pixels = self.samples.pixels[index % len(self.samples.pixels)]
-        return self.transform(Image.fromarray(pixels.squeeze(2).numpy())), int(self.samples.labels[index])
+        image = self.transform(Image.fromarray(pixels.squeeze(2).numpy()))
+        return image, int(self.samples.labels[index])
 
 
-def from_a_loader(samples: Samples, batch: int, augment: bool, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
-    """On a GPU it has the four workers of PyTorch's ImageNet example. CPU ranks have no core to spare for any."""
-    pictures = Pictures(samples, augment)
-    sampler = DistributedSampler(pictures)
+def from_data_loader(
+    samples: Samples, batch: int, augment: bool, device: torch.device
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yields batches from a DataLoader.
+
+    On a GPU it has four workers, as in PyTorch's ImageNet example. CPU ranks have no spare core for
+    a worker.
+    """
+    dataset = ImageDataset(samples, augment)
+    sampler = DistributedSampler(dataset)
     on_gpu = device.type == "cuda"
-    loader = DataLoader(pictures, batch, sampler=sampler, num_workers=4 * on_gpu, pin_memory=on_gpu)
+    loader = DataLoader(dataset, batch, sampler=sampler, num_workers=4 * on_gpu, pin_memory=on_gpu)
     for epoch in range(1 << 30):
         sampler.set_epoch(epoch)
         for images, labels in loader:
@@ -83,29 +97,37 @@ def from_a_loader(samples: Samples, batch: int, augment: bool, device: torch.dev
 
 
 class InMemory:
-    """All samples on the device, augmented a batch at a time. The host never waits, so a graph can hold take()."""
+    """Keeps all samples on the device, and augments a batch at a time.
+
+    The host never waits for the device, so a CUDA graph can capture take().
+    """
 
     def __init__(self, samples: Samples, augment: bool, device: torch.device) -> None:
         self.mean, self.deviation = statistics(samples)
-        self.side, self.reach = samples.pixels.size(1), reach_of(samples) * augment
-        self.pixels = F.pad(samples.pixels.to(device), (0, 0, *[self.reach] * 4))
+        self.side, self.padding = samples.pixels.size(1), crop_padding(samples) * augment
+        self.pixels = F.pad(samples.pixels.to(device), (0, 0, *[self.padding] * 4))
         self.labels = samples.labels.to(device)
-        self.places = torch.arange(self.side, device=device)
+        self.positions = torch.arange(self.side, device=device)
 
     def indexes(self, batch: int, rank: int, ranks: int) -> Iterator[Tensor]:
-        """Whole batches only."""
+        """Yields this rank's indexes for each batch. An epoch's incomplete batch is dropped."""
         shared = torch.Generator().manual_seed(0)
         while True:
             order = torch.randperm(len(self.labels), generator=shared).to(self.labels.device)
-            yield from order[: len(order) // (batch * ranks) * batch * ranks].view(-1, ranks, batch)[:, rank]
+            usable = len(order) // (batch * ranks) * batch * ranks
+            yield from order[:usable].view(-1, ranks, batch)[:, rank]
 
     def take(self, indexes: Tensor) -> tuple[Tensor, Tensor]:
         stored = indexes % len(self.pixels)
-        if self.reach:
-            top, left = torch.randint(2 * self.reach + 1, (2, len(indexes), 1), device=indexes.device)
+        if self.padding:
+            top, left = torch.randint(
+                2 * self.padding + 1, (2, len(indexes), 1), device=indexes.device
+            )
             flipped = torch.rand(len(indexes), 1, device=indexes.device) < 0.5
-            columns = left + torch.where(flipped, self.side - 1 - self.places, self.places)
-            pixels = self.pixels[stored[:, None, None], (top + self.places)[:, :, None], columns[:, None, :]]
+            columns = left + torch.where(flipped, self.side - 1 - self.positions, self.positions)
+            pixels = self.pixels[
+                stored[:, None, None], (top + self.positions)[:, :, None], columns[:, None, :]
+            ]
         else:
             pixels = self.pixels.index_select(0, stored)
         return self.normalised(pixels), self.labels[indexes]

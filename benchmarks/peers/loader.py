@@ -1,6 +1,8 @@
-"""loader.py FOLDER: prints the images a second of torchvision's loader in two epochs, as JSON.
+"""Usage: loader.py FOLDER
 
-The transforms are those of PyTorch's ImageNet example. It has no workers, as it is measured on one core.
+Prints, as JSON, the throughput of torchvision's data loader in each of two epochs. The transforms
+are those of PyTorch's ImageNet example. The data loader has no workers, because it is measured on
+one core.
 """
 
 import json
@@ -20,12 +22,14 @@ def main() -> None:
         transforms.ToTensor(),
         transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
     ]
-    loader = DataLoader(datasets.ImageFolder(sys.argv[1], transforms.Compose(steps)), 32, shuffle=True)
-    rates = []
+    loader = DataLoader(
+        datasets.ImageFolder(sys.argv[1], transforms.Compose(steps)), 32, shuffle=True
+    )
+    throughputs = []
     for _ in range(2):
         start = time.perf_counter()
-        rates.append(sum(len(labels) for _, labels in loader) / (time.perf_counter() - start))
-    print(json.dumps({"images_per_second": rates}))
+        throughputs.append(sum(len(labels) for _, labels in loader) / (time.perf_counter() - start))
+    print(json.dumps({"images_per_second": throughputs}))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""The trainer's models in PyTorch, with the same names for their tensors, and their recipes.
+"""Defines the trainer's models and recipes in PyTorch, with the same tensor names.
 
-With `tuned`, a model takes the short cuts that the trainer's does. They do not change its answers.
+With `tuned`, a model uses the same optimizations as the trainer's. They do not change its outputs.
 """
 
 from dataclasses import dataclass
@@ -13,8 +13,8 @@ from torch.nn import functional as F
 
 @dataclass(frozen=True)
 class Recipe:
-    rate: float
-    rate_batch: int
+    learning_rate: float
+    reference_batch: int
     weight_decay: float = 0
     nesterov: bool = False
     label_smoothing: float = 0
@@ -32,7 +32,11 @@ RECIPES = {
 class Mlp(nn.Module):
     def __init__(self, inputs: int, classes: int) -> None:
         super().__init__()
-        self.fc1, self.fc2, self.fc3 = nn.Linear(inputs, 256), nn.Linear(256, 128), nn.Linear(128, classes)
+        self.fc1, self.fc2, self.fc3 = (
+            nn.Linear(inputs, 256),
+            nn.Linear(256, 128),
+            nn.Linear(128, classes),
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return self.fc3(self.fc2(self.fc1(x.flatten(1)).relu()).relu())
@@ -56,7 +60,10 @@ class SepCnn(nn.Module):
         self.separable1 = Separable(32, 32)
         self.separable2, self.separable3 = Separable(32, 64), Separable(64, 64)
         self.separable4, self.separable5 = Separable(64, 128), Separable(128, 128)
-        self.dense, self.classifier = nn.Linear(128 * (side // 8) ** 2, 128), nn.Linear(128, classes)
+        self.dense, self.classifier = (
+            nn.Linear(128 * (side // 8) ** 2, 128),
+            nn.Linear(128, classes),
+        )
         for name, parameter in self.named_parameters():
             if name.endswith("bias"):
                 nn.init.zeros_(parameter)
@@ -87,7 +94,9 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
-        y += F.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.padding, self.padding)) if self.padding else x
+        if self.padding:
+            x = F.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.padding, self.padding))
+        y += x
         return y.relu_()
 
 
@@ -122,5 +131,6 @@ def build(name: str, channels: int, side: int, classes: int, tuned: bool) -> nn.
         return model
     for layer in model.modules():
         if isinstance(layer, nn.BatchNorm2d):
-            layer.num_batches_tracked = None  # a kernel for each layer and step, which nothing reads
+            # Nothing reads this counter, and it costs a kernel for each layer and training step.
+            layer.num_batches_tracked = None
     return model.to(memory_format=torch.channels_last)

@@ -1,9 +1,12 @@
-"""Trains one of the trainer's models under torchrun, and leaves a timing.jsonl and a summary.json as the trainer does.
+"""Trains one of the trainer's models under torchrun, as a baseline for the benchmarks.
+
+It writes timing.jsonl and summary.json as the trainer does. The sides are:
 
 stock     DDP and a DataLoader, as PyTorch's tutorials teach them
-tuned     every eager setting that helps the trainer: see prepare_process, models.py and batches.InMemory
+tuned     every eager-mode setting that helps the trainer: see prepare_process, models.py and
+          batches.InMemory
 compiled  tuned, with torch.compile
-graphs    tuned, with the whole step in a CUDA graph
+graphs    tuned, with the whole training step in a CUDA graph
 """
 
 import argparse
@@ -29,7 +32,7 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def prepare_process(on_gpu: bool) -> None:
-    """Keeps freed memory, takes a core of its own, and lets cuDNN try its kernels."""
+    """Caches freed memory, binds a CPU rank to its own core, and turns on cuDNN's autotuner."""
     libc = ctypes.CDLL(None)
     libc.mallopt(M_MMAP_MAX, 0)
     libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
@@ -42,7 +45,7 @@ def prepare_process(on_gpu: bool) -> None:
         torch.set_num_threads(1)
 
 
-def replayed(step: Callable[[Tensor], None]) -> Callable[[Tensor], None]:
+def with_cuda_graph(step: Callable[[Tensor], None]) -> Callable[[Tensor], None]:
     graph = torch.cuda.CUDAGraph()
     seen: list[Tensor] = []
 
@@ -67,99 +70,123 @@ class Run:
         self.train, self.test, classes = batches.read(options.data)
         _, side, _, channels = self.train.pixels.shape
         self.model = models.build(options.model, channels, side, classes, self.tuned).to(device)
-        self.forward = self.wrapped()
+        self.forward = self.wrap_model()
         self.optimizer = self.sgd()
 
-    def wrapped(self) -> nn.Module:
+    def wrap_model(self) -> nn.Module:
         if not self.tuned:
             return DistributedDataParallel(self.model)
         model = self.model
         if RANKS > 1:
-            # Buckets of a quarter of the model, as the trainer's are. torch.compile takes none under 1 MiB.
+            # Each bucket holds a quarter of the model, as in the trainer. torch.compile accepts no
+            # bucket under 1 MiB.
             least = 1 if self.options.side == "compiled" else 0.5
             megabytes = min(max(sum(p.nbytes for p in model.parameters()) / 4 / 2**20, least), 25)
             model = DistributedDataParallel(
-                model, broadcast_buffers=False, gradient_as_bucket_view=True, bucket_cap_mb=megabytes
+                model,
+                broadcast_buffers=False,
+                gradient_as_bucket_view=True,
+                bucket_cap_mb=megabytes,
             )
         if self.options.side == "compiled":
-            return torch.compile(model, mode="reduce-overhead" if self.device.type == "cuda" else None)
+            return torch.compile(
+                model, mode="reduce-overhead" if self.device.type == "cuda" else None
+            )
         return model
 
     def sgd(self) -> torch.optim.SGD:
         groups = [
-            {"params": [p for p in self.model.parameters() if (p.dim() > 1) == decayed], "weight_decay": decay}
+            {
+                "params": [p for p in self.model.parameters() if (p.dim() > 1) == decayed],
+                "weight_decay": decay,
+            }
             for decayed, decay in ((True, self.recipe.weight_decay), (False, 0))
         ]
-        self.rate = torch.zeros((), device=self.device)  # which a graph reads anew at each step
+        # A CUDA graph reads this tensor again at each replay.
+        self.learning_rate = torch.zeros((), device=self.device)
         return torch.optim.SGD(
             groups if self.recipe.weight_decay else self.model.parameters(),
-            self.rate if self.options.side == "graphs" else 0,
+            self.learning_rate if self.options.side == "graphs" else 0,
             momentum=0.9,
             nesterov=self.recipe.nesterov,
             fused=self.tuned or None,
         )
 
-    def set_rate(self, step: int) -> None:
-        """The trainer's schedule."""
-        factor = self.options.batch * RANKS / self.recipe.rate_batch
+    def set_learning_rate(self, step: int) -> None:
+        """Follows the trainer's schedule: a linear warm-up, and then a cosine decay."""
+        factor = self.options.batch * RANKS / self.recipe.reference_batch
         done, warmup = step / self.options.steps, max(0, math.log2(factor)) / 20
         if done < warmup:
-            rate = self.recipe.rate * (1 + (factor - 1) * done / warmup)
+            learning_rate = self.recipe.learning_rate * (1 + (factor - 1) * done / warmup)
         else:
-            rate = self.recipe.rate * factor * (1 + math.cos(math.pi * (done - warmup) / (1 - warmup))) / 2
+            cosine = math.cos(math.pi * (done - warmup) / (1 - warmup))
+            learning_rate = self.recipe.learning_rate * factor * (1 + cosine) / 2
         if self.options.side == "graphs":
-            self.rate.fill_(rate)
+            self.learning_rate.fill_(learning_rate)
         else:
             for group in self.optimizer.param_groups:
-                group["lr"] = rate
+                group["lr"] = learning_rate
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, self.tuned and self.options.precision == "bf16")
+        return torch.autocast(
+            self.device.type, torch.bfloat16, self.tuned and self.options.precision == "bf16"
+        )
 
-    def learn(self, images: Tensor, labels: Tensor) -> None:
+    def train_step(self, images: Tensor, labels: Tensor) -> None:
         self.optimizer.zero_grad()
         with self.autocast():
-            loss = F.cross_entropy(self.forward(images), labels, label_smoothing=self.recipe.label_smoothing)
+            loss = F.cross_entropy(
+                self.forward(images), labels, label_smoothing=self.recipe.label_smoothing
+            )
         loss.backward()
         self.optimizer.step()
 
-    def stepper(self) -> Callable[[], None]:
+    def make_step(self) -> Callable[[], None]:
         if not self.tuned:
-            loader = batches.from_a_loader(self.train, self.options.batch, self.recipe.augment, self.device)
-            return lambda: self.learn(*next(loader))
+            loader = batches.from_data_loader(
+                self.train, self.options.batch, self.recipe.augment, self.device
+            )
+            return lambda: self.train_step(*next(loader))
         memory = batches.InMemory(self.train, self.recipe.augment, self.device)
         order = memory.indexes(self.options.batch, RANK, RANKS)
 
         def step(indexes: Tensor) -> None:
-            self.learn(*memory.take(indexes))
+            self.train_step(*memory.take(indexes))
 
-        run = replayed(step) if self.options.side == "graphs" else step
+        run = with_cuda_graph(step) if self.options.side == "graphs" else step
         return lambda: run(next(order))
 
     def fit(self) -> None:
-        step, start = self.stepper(), time.perf_counter()
+        step, start = self.make_step(), time.perf_counter()
         for number in range(1, self.options.steps + 1):
-            self.set_rate(number - 1)
+            self.set_learning_rate(number - 1)
             step()
             if number in (1, self.options.warm_up, self.options.steps) and RANK == 0:
                 if self.device.type == "cuda":
                     torch.cuda.synchronize()
                 samples, seconds = number * self.options.batch * RANKS, time.perf_counter() - start
                 with Path(self.options.out, "timing.jsonl").open("a") as timing:
-                    print(json.dumps({"step": number, "samples": samples, "seconds": seconds}), file=timing)
+                    print(
+                        json.dumps({"step": number, "samples": samples, "seconds": seconds}),
+                        file=timing,
+                    )
 
     def score(self) -> dict[str, int]:
         memory = batches.InMemory(self.train, False, self.device)
         correct = 0
         with torch.no_grad(), self.autocast():
-            for pixels, labels in zip(self.test.pixels.split(128), self.test.labels.split(128), strict=True):
+            for pixels, labels in zip(
+                self.test.pixels.split(128), self.test.labels.split(128), strict=True
+            ):
                 logits = self.model.eval()(memory.normalised(pixels.to(self.device)))
                 correct += int((logits.argmax(1).cpu() == labels).sum())
         return {"correct": correct, "total": len(self.test.labels)}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("side", choices=("stock", "tuned", "compiled", "graphs"))
     for name in ("model", "data", "device", "precision", "out"):
         parser.add_argument(f"--{name}", required=True)

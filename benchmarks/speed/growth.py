@@ -1,4 +1,4 @@
-"""What happens with more ranks, a slower link and more data."""
+"""These suites measure the effect of more ranks, a slower link and more data."""
 
 import json
 import os
@@ -22,61 +22,96 @@ def ranks(bench: Bench) -> Iterator[Comparison]:
         with trial(work, UCX_TLS="tcp,self") as running:
             seconds = running.seconds_until(1, pause=0.02)
             running.seconds_until(3)
-            trainers = [process for process in running.processes() if (process / "comm").read_text() == "trainer\n"]
+            trainers = [
+                process
+                for process in running.processes()
+                if (process / "comm").read_text() == "trainer\n"
+            ]
             own = max(megabytes(process, ("Private_Dirty:",)) for process in trainers)
-            sockets = max(sum("socket:" in os.path.realpath(fd) for fd in each.glob("fd/*")) for each in trainers)
+            sockets = max(
+                sum("socket:" in os.path.realpath(fd) for fd in each.glob("fd/*"))
+                for each in trainers
+            )
         return [seconds * len(bench.cores) / count, own, sockets]
 
     figures = in_turn(1, {f"{count} ranks": partial(start, count) for count in (2, 8, 32, 64)})
-    titles = (("start-up", "core-seconds a rank"), ("a rank's own memory", "MiB"), ("a rank's sockets", "at most"))
+    titles = (
+        ("start-up", "core-seconds a rank"),
+        ("a rank's own memory", "MiB"),
+        ("a rank's sockets", "at most"),
+    )
     for (title, unit), samples in zip(titles, figures, strict=True):
         yield Comparison(title, unit, samples, more_is_better=False)
 
     def sent(count: int) -> list[float]:
-        with trial(Work("resnet18", "synthetic:3x16x16:10:256", 2, 2, ranks=count, cores=bench.cores)) as running:
+        with trial(
+            Work("resnet18", "synthetic:3x16x16:10:256", 2, 2, ranks=count, cores=bench.cores)
+        ) as running:
             return [max(rank["bytes_per_step"] for rank in running.summary()["ranks"]) / 1e6]
 
     (samples,) = in_turn(1, {f"{count} ranks": partial(sent, count) for count in (4, 8, 16, 32)})
-    yield Comparison("sent by a rank in a step of `resnet18`", "MB", samples, more_is_better=False)
+    yield Comparison(
+        "sent by a rank in a training step of `resnet18`", "MB", samples, more_is_better=False
+    )
 
 
 def link(bench: Bench) -> Iterator[Comparison]:
-    """two test hosts on a slow link"""
-    for rate in ("1gbit", "250mbit"):
-        yield from on_a_link(bench, rate)
+    """throughput and all-reduce overlap of two test hosts on a slow link"""
+    for bandwidth in ("1gbit", "250mbit"):
+        yield from on_a_link(bench, bandwidth)
 
 
-def on_a_link(bench: Bench, rate: str) -> Iterator[Comparison]:
+def on_a_link(bench: Bench, bandwidth: str) -> Iterator[Comparison]:
     network = "ip link set lo up && ip link add name switch up type bridge"
     prefix = ["unshare", "-rn", "sh", "-c", f'{network} && exec "$@"', "sh"]
     wrapper = [sys.executable, "-IS", str(ROOT / "scripts/lib/hosts.py")]
-    work = Work("resnet18", "synthetic:3x64x64:10:1024", 32, 8, 2, cores=bench.cores, wrapper=wrapper)
+    work = Work(
+        "resnet18", "synthetic:3x64x64:10:1024", 32, 8, 2, cores=bench.cores, wrapper=wrapper
+    )
 
     def step(compress: str) -> list[float]:
-        with trial(replace(work, flags=["--compress", compress]), "yoke", prefix, LINK_RATE=rate) as running:
+        with trial(
+            replace(work, flags=["--compress", compress]), "yoke", prefix, LINK_RATE=bandwidth
+        ) as running:
             summary = running.summary()
             floats = summary["parameters"] // (2 if compress == "bf16" else 1)
-            speed, in_the_open = running.speed(), summary["time"]["communication"] / summary["steps"]
-        alone = [*prefix, *on_cores(bench.cores), *yrun(2), *wrapper, str(BUILD / "benchmarks/all_reduce_time")]
-        (whole,) = json.loads(output_of([*alone, str(floats)], environment() | {"LINK_RATE": rate}))
-        return [speed, 100 * (1 - in_the_open / whole)]
+            throughput = running.throughput()
+            exposed = summary["time"]["communication"] / summary["steps"]
+        alone = [
+            *prefix,
+            *on_cores(bench.cores),
+            *yrun(2),
+            *wrapper,
+            str(BUILD / "benchmarks/all_reduce_time"),
+        ]
+        (whole,) = json.loads(
+            output_of([*alone, str(floats)], environment() | {"LINK_RATE": bandwidth})
+        )
+        return [throughput, 100 * (1 - exposed / whole)]
 
-    speeds, hidden = in_turn(bench.rounds, {f"`--compress {kind}`": partial(step, kind) for kind in ("bf16", "none")})
-    yield Comparison(f"`resnet18`, 2 x 32, at {rate}/s", "images/s", speeds)
-    yield Comparison("of its all-reduce, hidden", "%", hidden)
+    throughputs, overlapped = in_turn(
+        bench.rounds, {f"`--compress {kind}`": partial(step, kind) for kind in ("bf16", "none")}
+    )
+    yield Comparison(f"`resnet18`, 2 x 32, at {bandwidth}/s", "images/s", throughputs)
+    yield Comparison("of its all-reduce, overlapped", "%", overlapped)
 
 
 def data(bench: Bench) -> Iterator[Comparison]:
-    """a folder of ten times the files"""
+    """the data loader's time per file in a folder with ten times as many files"""
 
     def microseconds(folder: Path, count: int) -> list[float]:
         times = time_loader(bench, folder)
-        return [1e6 * times["start_up_seconds"][0] / count, *(1e6 / rate for rate in times["images_per_second"])]
+        return [
+            1e6 * times["start_up_seconds"][0] / count,
+            *(1e6 / throughput for throughput in times["images_per_second"]),
+        ]
 
     with tempfile.TemporaryDirectory() as name:
         folders = {count: Path(name, str(count)) for count in (12800, 1280)}
         for count, folder in folders.items():
             write_photos(folder, count)
-        figures = in_turn(bench.rounds, {f"{n:,} files": partial(microseconds, folders[n], n) for n in folders})
+        figures = in_turn(
+            bench.rounds, {f"{n:,} files": partial(microseconds, folders[n], n) for n in folders}
+        )
     for title, samples in zip(("start-up", "first epoch", "later epochs"), figures, strict=True):
         yield Comparison(title, "µs a file", samples, more_is_better=False)

@@ -1,4 +1,4 @@
-"""The all-reduce, the loader and the plugin, each on its own."""
+"""These suites measure the all-reduce, the data loader and the plugin, each on its own."""
 
 import json
 import os
@@ -19,7 +19,7 @@ from .runs import BUILD, PEERS, ROOT, Bench, Failed, on_cores, output_of, torchr
 
 
 def all_reduce(bench: Bench) -> Iterator[Comparison]:
-    """two ranks, against Gloo"""
+    """the all-reduce between two ranks, against Gloo"""
     targets = {256: 10, 16384: 10, 262144: 10, 11_000_000: 2}
 
     def microseconds(command: Sequence[str]) -> list[float]:
@@ -31,11 +31,20 @@ def all_reduce(bench: Bench) -> Iterator[Comparison]:
         "Gloo": partial(microseconds, [*torchrun(2), str(PEERS / "all_reduce.py")]),
     }
     for (count, target), samples in zip(targets.items(), in_turn(bench.rounds, sides), strict=True):
-        yield Comparison(f"all-reduce of {4 * count:,} bytes", "µs", samples, {"Gloo": target}, more_is_better=False)
+        yield Comparison(
+            f"all-reduce of {4 * count:,} bytes",
+            "µs",
+            samples,
+            {"Gloo": target},
+            more_is_better=False,
+        )
 
 
 def write_photos(folder: Path, count: int, width: int = 500, height: int = 375) -> None:
-    """Noise with the spectrum of a photograph. By default they have ImageNet's usual size, and its 110 kB."""
+    """Writes JPEG files of noise with the spectrum of a photograph.
+
+    By default they have ImageNet's usual dimensions, and its usual file size of 110 kB.
+    """
     noise = np.random.default_rng(0)
     frequency = np.hypot(np.fft.fftfreq(height)[:, None], np.fft.rfftfreq(width)) + 2 / width
     for i in range(count):
@@ -46,16 +55,22 @@ def write_photos(folder: Path, count: int, width: int = 500, height: int = 375) 
             continue
         planes = np.fft.irfft2(np.fft.rfft2(noise.normal(size=(4, height, width))) / frequency)
         colours = (planes[0] + 0.3 * planes[1:]).transpose(1, 2, 0)
-        Image.fromarray((128 + 55 * colours / colours.std()).clip(0, 255).astype(np.uint8)).save(path, quality=87)
+        pixels = (128 + 55 * colours / colours.std()).clip(0, 255).astype(np.uint8)
+        Image.fromarray(pixels).save(path, quality=87)
 
 
 def time_loader(bench: Bench, folder: Path) -> dict[str, list[float]]:
-    command = [*on_cores(bench.cores[:1]), *yrun(1), str(BUILD / "benchmarks/loader_time"), str(folder)]
+    command = [
+        *on_cores(bench.cores[:1]),
+        *yrun(1),
+        str(BUILD / "benchmarks/loader_time"),
+        str(folder),
+    ]
     return dict(json.loads(output_of(command)))
 
 
 def loader(bench: Bench) -> Iterator[Comparison]:
-    """a folder of JPEG files on one core, against torchvision"""
+    """the data loader on JPEG files and one core, against torchvision"""
 
     def ours(folder: str) -> list[float]:
         return time_loader(bench, Path(folder))["images_per_second"]
@@ -68,17 +83,29 @@ def loader(bench: Bench) -> Iterator[Comparison]:
         with tempfile.TemporaryDirectory() as folder:
             write_photos(Path(folder), count, width, height)
             first, later = in_turn(
-                bench.rounds, {"yoke": partial(ours, folder), "torchvision": partial(theirs, folder)}
+                bench.rounds,
+                {"yoke": partial(ours, folder), "torchvision": partial(theirs, folder)},
             )
-        yield Comparison(f"{width}x{height} JPEG, first epoch", "images/s", first, {"torchvision": 2})
+        yield Comparison(
+            f"{width}x{height} JPEG, first epoch", "images/s", first, {"torchvision": 2}
+        )
         yield Comparison(f"{width}x{height} JPEG, later", "images/s", later, {"torchvision": 5})
 
 
 @contextmanager
-def cluster(*options: str) -> Iterator[dict[str, str]]:
-    """The environment of a job that holds a node of a private Slurm."""
-    job = ["salloc", "--quiet", "--exclusive", "--gres=gpu:2", "sh", "-c", "env -0; echo; exec cat >/dev/null"]
-    command = [str(ROOT / "scripts/cluster"), "--nodes", "1", *options, "--", *job]
+def cluster(*options: str, nodes: int = 1) -> Iterator[dict[str, str]]:
+    """Yields the environment of a job that holds all nodes of a private Slurm cluster."""
+    job = [
+        "salloc",
+        f"--nodes={nodes}",
+        "--quiet",
+        "--exclusive",
+        "--gres=gpu:2",
+        "sh",
+        "-c",
+        "env -0; echo; exec cat >/dev/null",
+    ]
+    command = [str(ROOT / "scripts/cluster"), "--nodes", str(nodes), *options, "--", *job]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         text = b""
         while not text.endswith(b"\0\n"):
@@ -89,7 +116,7 @@ def cluster(*options: str) -> Iterator[dict[str, str]]:
 
 
 def plugin(bench: Bench) -> Iterator[Comparison]:
-    """what the plugin adds to a step of two tasks, with the topology read from a file"""
+    """the plugin's overhead in a job step of two tasks, with the topology read from a file"""
 
     def milliseconds(variables: dict[str, str], options: str) -> list[float]:
         start = time.perf_counter()
@@ -97,7 +124,15 @@ def plugin(bench: Bench) -> Iterator[Comparison]:
         return [1000 * (time.perf_counter() - start)]
 
     with cluster() as enabled, cluster("--no-plugin") as plain:
-        for title, ours, theirs in (("acts", "--yoke", "-n2 --mpi=pmix"), ("does not act", "-n2", "-n2")):
-            sides = {"with": partial(milliseconds, enabled, ours), "without": partial(milliseconds, plain, theirs)}
+        for title, ours, theirs in (
+            ("acts", "--yoke", "-n2 --mpi=pmix"),
+            ("does not act", "-n2", "-n2"),
+        ):
+            sides = {
+                "with": partial(milliseconds, enabled, ours),
+                "without": partial(milliseconds, plain, theirs),
+            }
             (samples,) = in_turn(30 * bench.rounds, sides)
-            yield Comparison(f"a step where the plugin {title}", "ms", samples, more_is_better=False)
+            yield Comparison(
+                f"a job step where the plugin {title}", "ms", samples, more_is_better=False
+            )

@@ -1,4 +1,4 @@
-"""Figures that were measured in turn, and how they are printed."""
+"""Runs the sides of a comparison in turn, and formats their measurements."""
 
 import statistics
 from collections.abc import Callable, Mapping
@@ -19,7 +19,7 @@ class Comparison:
         return statistics.median(self.samples[side])
 
     def ratio(self, side: str) -> float | None:
-        """How many times better the first side is."""
+        """Returns how many times better the first side is than `side`."""
         first = next(iter(self.samples))
         if side == first or min(self.median(first), self.median(side)) <= 0:
             return None
@@ -66,8 +66,13 @@ def rounded(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
-def in_turn(rounds: int, sides: Mapping[str, Callable[[], list[float]]]) -> list[dict[str, list[float]]]:
-    """Runs each side once a round. A run gives several figures; for each, this returns all sides' samples."""
+def in_turn(
+    rounds: int, sides: Mapping[str, Callable[[], list[float]]]
+) -> list[dict[str, list[float]]]:
+    """Runs each side once in every round.
+
+    A run returns several figures. For each figure, the result has the samples of all sides.
+    """
     runs: dict[str, list[list[float]]] = {side: [] for side in sides}
     for _ in range(rounds):
         for side, run in sides.items():

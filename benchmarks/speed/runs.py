@@ -1,4 +1,4 @@
-"""Starts the trainer and its peers, and reads what they leave."""
+"""Starts the trainer and the PyTorch baselines, and reads the files that they write."""
 
 import json
 import os
@@ -43,14 +43,24 @@ def torchrun(ranks: int) -> list[str]:
 
 
 def environment(on_gpu: bool = False) -> dict[str, str]:
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(("TRAINER_", "SLURM", "OMP_"))}
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("TRAINER_", "SLURM", "OMP_"))
+    }
     loopback = dict.fromkeys(("UCX_NET_DEVICES", "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo")
     first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    return kept | loopback | {"SLURM_CONF": "/dev/null", "CUDA_VISIBLE_DEVICES": first_gpu if on_gpu else ""}
+    return (
+        kept
+        | loopback
+        | {"SLURM_CONF": "/dev/null", "CUDA_VISIBLE_DEVICES": first_gpu if on_gpu else ""}
+    )
 
 
 def output_of(command: Sequence[str], variables: Mapping[str, str] | None = None) -> str:
-    done = subprocess.run(command, env=variables or environment(), stdin=subprocess.DEVNULL, capture_output=True)
+    done = subprocess.run(
+        command, env=variables or environment(), stdin=subprocess.DEVNULL, capture_output=True
+    )
     if done.returncode != 0:
         raise Failed(f"{' '.join(command)} failed:\n{done.stderr.decode()[-2000:]}")
     return done.stdout.decode()
@@ -58,7 +68,7 @@ def output_of(command: Sequence[str], variables: Mapping[str, str] | None = None
 
 @dataclass(frozen=True)
 class Work:
-    """A training that every side can do. Its speed is that of the steps after `warm_up`."""
+    """A workload that every side can run. Throughput is measured after `warm_up` steps."""
 
     model: str
     data: str
@@ -78,19 +88,38 @@ class Work:
         common = f"--model {self.model} --device {device} --precision {self.precision}".split()
         common += ["--data", self.data, "--out", str(out)]
         if side == "yoke":
-            length = f"--epochs {self.epochs}" if self.epochs else f"--epochs 1000 --steps {self.steps}"
-            trainer = [str(BUILD / "bin/trainer"), *common, *f"--batch-per-gpu {self.batch} {length}".split()]
+            length = (
+                f"--epochs {self.epochs}" if self.epochs else f"--epochs 1000 --steps {self.steps}"
+            )
+            trainer = [
+                str(BUILD / "bin/trainer"),
+                *common,
+                *f"--batch-per-gpu {self.batch} {length}".split(),
+            ]
             return [*on_cores(self.cores), *yrun(self.ranks), *self.wrapper, *trainer, *self.flags]
-        own = (
-            f"{side} --batch {self.batch} --steps {self.steps} --warm-up {self.warm_up}{' --score' * bool(self.epochs)}"
-        )
-        return [*on_cores(self.cores), *torchrun(self.ranks), str(PEERS / "train.py"), *own.split(), *common]
+        own = f"{side} --batch {self.batch} --steps {self.steps} --warm-up {self.warm_up}"
+        if self.epochs:
+            own += " --score"
+        return [
+            *on_cores(self.cores),
+            *torchrun(self.ranks),
+            str(PEERS / "train.py"),
+            *own.split(),
+            *common,
+        ]
 
 
 class Trial:
-    """One side, at some work."""
+    """One run of one side on a workload."""
 
-    def __init__(self, work: Work, side: str, folder: Path, prefix: Sequence[str], variables: Mapping[str, str]):
+    def __init__(
+        self,
+        work: Work,
+        side: str,
+        folder: Path,
+        prefix: Sequence[str],
+        variables: Mapping[str, str],
+    ):
         self.work, self.folder, self.log = work, folder, folder / "log"
         self.started = time.perf_counter()
         with self.log.open("w") as log:
@@ -104,34 +133,36 @@ class Trial:
 
     def timing(self) -> list[dict[str, Any]]:
         path = self.folder / "timing.jsonl"
-        return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+        if not path.exists():
+            return []
+        return [json.loads(line) for line in path.read_text().split("\n")[:-1]]
 
-    def has_made(self, steps: int) -> bool:
+    def has_reached(self, steps: int) -> bool:
         ended = self.process.poll() is not None
-        made = any(line["step"] >= steps for line in self.timing())
-        if ended and not made:
+        reached = any(line["step"] >= steps for line in self.timing())
+        if ended and not reached:
             raise Failed(f"{self.process.args!r} failed:\n{self.log.read_text()[-3000:]}")
-        return made
+        return reached
 
     def seconds_until(self, steps: int, pause: float = 0.2) -> float:
-        while not self.has_made(steps):
+        while not self.has_reached(steps):
             time.sleep(pause)
         return time.perf_counter() - self.started
 
-    def speed(self) -> float:
-        """Waits for the last step."""
+    def throughput(self) -> float:
+        """Waits for the last training step, and returns the samples per second."""
         self.seconds_until(self.work.steps)
         first, *_, last = (line for line in self.timing() if line["step"] >= self.work.warm_up)
         return float((last["samples"] - first["samples"]) / (last["seconds"] - first["seconds"]))
 
     def summary(self) -> Any:
-        """Waits for the end."""
+        """Waits for the run to end, and returns its summary.json."""
         if self.process.wait() != 0:
             raise Failed(f"{self.process.args!r} failed:\n{self.log.read_text()[-3000:]}")
         return json.loads((self.folder / "summary.json").read_text())
 
     def processes(self) -> list[Path]:
-        """The folders in /proc of the launcher and all below it."""
+        """Returns the /proc folders of the launcher and all its descendants."""
         found = [Path(f"/proc/{self.process.pid}")]
         for process in found:
             for children in process.glob("task/*/children"):
@@ -140,7 +171,9 @@ class Trial:
 
 
 @contextmanager
-def trial(work: Work, side: str = "yoke", prefix: Sequence[str] = (), **variables: str) -> Iterator[Trial]:
+def trial(
+    work: Work, side: str = "yoke", prefix: Sequence[str] = (), **variables: str
+) -> Iterator[Trial]:
     with tempfile.TemporaryDirectory() as folder:
         running = Trial(work, side, Path(folder), prefix, variables)
         try:

@@ -1,4 +1,4 @@
-"""The trainer against torchrun with DDP."""
+"""These suites compare the trainer with torchrun and DDP."""
 
 import json
 import subprocess
@@ -10,7 +10,18 @@ from functools import partial
 from pathlib import Path
 
 from .results import Comparison, in_turn
-from .runs import BUILD, Bench, Failed, Work, environment, megabytes, on_cores, output_of, trial, yrun
+from .runs import (
+    BUILD,
+    Bench,
+    Failed,
+    Work,
+    environment,
+    megabytes,
+    on_cores,
+    output_of,
+    trial,
+    yrun,
+)
 
 
 def cpu_has_bf16() -> bool:
@@ -18,106 +29,137 @@ def cpu_has_bf16() -> bool:
 
 
 def cpu_work(bench: Bench, model: str) -> Work:
-    """In the precision that the trainer picks by itself."""
-    batch, steps, warm_up = {"mlp": (64, 1500, 200), "sepcnn": (128, 30, 5), "resnet20": (128, 14, 4)}[model]
+    """Returns a model's CPU workload, in the precision that the trainer would pick."""
+    batch, steps, warm_up = {
+        "mlp": (64, 1500, 200),
+        "sepcnn": (128, 30, 5),
+        "resnet20": (128, 14, 4),
+    }[model]
     precision = "bf16" if cpu_has_bf16() else "fp32"
     return Work(model, bench.data, batch, steps, warm_up, cores=bench.cores, precision=precision)
 
 
-def speed(work: Work, side: str) -> list[float]:
+def throughput(work: Work, side: str) -> list[float]:
     with trial(work, side) as running:
-        return [running.speed()]
+        return [running.throughput()]
 
 
 def compiles(work: Work) -> bool:
-    """This also fills torch.compile's cache."""
+    """Returns whether torch.compile works here. The trial also fills its cache."""
     try:
-        speed(replace(work, warm_up=2, steps=3), "compiled")
+        throughput(replace(work, warm_up=2, steps=3), "compiled")
     except Failed as error:
         print(f"bench: torch.compile is left out, as {error}", file=sys.stderr)
         return False
     return True
 
 
-def race(bench: Bench, work: Work, peers: Sequence[str], targets: Mapping[str, float]) -> Comparison:
-    sides = {side: partial(speed, work, side) for side in ("yoke", *peers)}
+def compare_throughput(
+    bench: Bench, work: Work, peers: Sequence[str], targets: Mapping[str, float]
+) -> Comparison:
+    sides = {side: partial(throughput, work, side) for side in ("yoke", *peers)}
     if bench.compile and compiles(work):
-        sides["compiled"] = partial(speed, work, "compiled")
+        sides["compiled"] = partial(throughput, work, "compiled")
     title = f"`{work.model}`, {work.ranks} x {work.batch}, {work.precision}"
     return Comparison(title, "images/s", in_turn(bench.rounds, sides)[0], targets)
 
 
 def cpu(bench: Bench) -> Iterator[Comparison]:
-    """two ranks on two cores, against the peers"""
+    """throughput of two ranks on two cores, against the PyTorch baselines"""
     bf16, peers = cpu_has_bf16(), ("stock", "tuned")
-    yield race(bench, cpu_work(bench, "sepcnn"), peers, {"stock": 3 if bf16 else 1.5, "tuned": 1.05})
-    yield race(bench, cpu_work(bench, "mlp"), peers, {"tuned": 3})
-    yield race(bench, cpu_work(bench, "resnet20"), peers, {"tuned": 1} | ({"stock": 2} if bf16 else {}))
+    yield compare_throughput(
+        bench, cpu_work(bench, "sepcnn"), peers, {"stock": 3 if bf16 else 1.5, "tuned": 1.05}
+    )
+    yield compare_throughput(bench, cpu_work(bench, "mlp"), peers, {"tuned": 3})
+    yield compare_throughput(
+        bench, cpu_work(bench, "resnet20"), peers, {"tuned": 1} | ({"stock": 2} if bf16 else {})
+    )
 
 
-def apart(work: Work) -> list[float]:
+def independent_runs(work: Work) -> list[float]:
     first, second = (replace(work, ranks=1, cores=[core]) for core in work.cores)
     with trial(first) as one, trial(second) as other:
-        return [one.speed() + other.speed()]
+        return [one.throughput() + other.throughput()]
 
 
 def scaling(bench: Bench) -> Iterator[Comparison]:
-    """two ranks against two runs of one rank, side by side"""
+    """throughput of two ranks, against two independent one-rank runs side by side"""
     for model in ("sepcnn", "resnet20"):
         work = cpu_work(bench, model)
         work = replace(work, steps=2 * work.steps)
-        sides = {"two ranks": partial(speed, work, "yoke"), "two runs": partial(apart, work)}
-        yield Comparison(f"`{model}`", "images/s", in_turn(bench.rounds, sides)[0], {"two runs": 0.92})
+        sides = {
+            "two ranks": partial(throughput, work, "yoke"),
+            "two runs": partial(independent_runs, work),
+        }
+        yield Comparison(
+            f"`{model}`", "images/s", in_turn(bench.rounds, sides)[0], {"two runs": 0.92}
+        )
 
 
 def balance(bench: Bench) -> Iterator[Comparison]:
-    """--balance, where two busy loops leave one rank a third of its core"""
+    """--balance with a straggler, which two busy loops leave a third of its core"""
     work = replace(cpu_work(bench, "sepcnn"), steps=70, warm_up=25)
 
     def separately() -> list[float]:
-        # One after the other, as the fast one would be done first anyway.
-        return [sum(speed(replace(work, ranks=1, cores=[core], steps=25, warm_up=3), "yoke")[0] for core in work.cores)]
+        # The runs go one after the other, because the fast one would finish first anyway.
+        return [
+            sum(
+                throughput(replace(work, ranks=1, cores=[core], steps=25, warm_up=3), "yoke")[0]
+                for core in work.cores
+            )
+        ]
 
     sides: dict[str, Callable[[], list[float]]] = {
-        "`--balance`": partial(speed, replace(work, flags=["--balance"]), "yoke"),
+        "`--balance`": partial(throughput, replace(work, flags=["--balance"]), "yoke"),
         "the sum of two runs": separately,
-        "equal shares": partial(speed, replace(work, steps=25, warm_up=3), "yoke"),
+        "equal shares": partial(throughput, replace(work, steps=25, warm_up=3), "yoke"),
     }
-    hogs = [subprocess.Popen([*on_cores(bench.cores[1:]), "sh", "-c", "while :; do :; done"]) for _ in range(2)]
+    hogs = [
+        subprocess.Popen([*on_cores(bench.cores[1:]), "sh", "-c", "while :; do :; done"])
+        for _ in range(2)
+    ]
     try:
         (samples,) = in_turn(bench.rounds, sides)
     finally:
         for hog in hogs:
             hog.kill()
             hog.wait()
-    yield Comparison("`sepcnn` with a slow rank", "images/s", samples, {"the sum of two runs": 0.85})
+    yield Comparison(
+        "`sepcnn` with a slow rank", "images/s", samples, {"the sum of two runs": 0.85}
+    )
 
 
 def launch(bench: Bench) -> Iterator[Comparison]:
-    """from the command to the end of the first step"""
+    """the time from the command to the end of the first training step"""
 
     def seconds(side: str) -> list[float]:
         with trial(replace(cpu_work(bench, "sepcnn"), steps=2), side) as running:
             return [running.seconds_until(1, pause=0.01)]
 
     (samples,) = in_turn(bench.rounds, {side: partial(seconds, side) for side in ("yoke", "stock")})
-    yield Comparison("launch to the first step's end", "s", samples, {"stock": 3}, more_is_better=False)
+    yield Comparison(
+        "launch to the first step's end", "s", samples, {"stock": 3}, more_is_better=False
+    )
 
 
 def memory(bench: Bench) -> Iterator[Comparison]:
     """the peak PSS of a job of four ranks, with its launcher"""
 
     def peak(side: str) -> list[float]:
-        with trial(replace(cpu_work(bench, "sepcnn"), ranks=4, steps=1000, warm_up=15), side) as running:
+        with trial(
+            replace(cpu_work(bench, "sepcnn"), ranks=4, steps=1000, warm_up=15), side
+        ) as running:
             running.seconds_until(1)
             most = 0.0
-            while not running.has_made(15):
+            while not running.has_reached(15):
                 most = max(most, sum(map(megabytes, running.processes())))
                 time.sleep(0.1)
             return [most]
 
     (samples,) = in_turn(bench.rounds, {side: partial(peak, side) for side in ("yoke", "stock")})
-    yield Comparison("memory of four `sepcnn` ranks", "MiB", samples, {"stock": 2}, more_is_better=False)
+    yield Comparison(
+        "memory of four `sepcnn` ranks", "MiB", samples, {"stock": 2}, more_is_better=False
+    )
 
 
 def scores(work: Work, peers: Sequence[str]) -> Comparison:
@@ -127,7 +169,12 @@ def scores(work: Work, peers: Sequence[str]) -> Comparison:
         return [100 * score["correct"] / score["total"]]
 
     (samples,) = in_turn(1, {side: partial(percent, side) for side in ("yoke", *peers)})
-    return Comparison(f"`{work.model}` after epoch {work.epochs}", "% correct", samples, dict.fromkeys(peers, 0.985))
+    return Comparison(
+        f"`{work.model}` after epoch {work.epochs}",
+        "% correct",
+        samples,
+        dict.fromkeys(peers, 0.985),
+    )
 
 
 def whole_run(work: Work, epochs: int) -> Work:
@@ -138,7 +185,7 @@ def whole_run(work: Work, epochs: int) -> Work:
 
 
 def accuracy(bench: Bench) -> Iterator[Comparison]:
-    """what each side has learnt after an epoch on two CPU ranks"""
+    """each side's accuracy after one epoch on two CPU ranks"""
     for model in ("mlp", "sepcnn", "resnet20"):
         yield scores(whole_run(cpu_work(bench, model), 1), ("stock", "tuned"))
 
@@ -146,19 +193,34 @@ def accuracy(bench: Bench) -> Iterator[Comparison]:
 def gpu_work(bench: Bench, model: str) -> Work:
     if not Path("/dev/nvidiactl").exists():
         raise Failed("there is no GPU")
-    work = Work(model, "synthetic:3x224x224:1000:100000", 128, 60, 10, ranks=1, precision="bf16", on_gpu=True)
+    work = Work(
+        model,
+        "synthetic:3x224x224:1000:100000",
+        128,
+        60,
+        10,
+        ranks=1,
+        precision="bf16",
+        on_gpu=True,
+    )
     if model == "resnet50":
         return work
-    # An epoch's short last batch has kernels of its own to choose, once.
+    # The warm-up covers an epoch, because the short last batch also needs its kernels chosen once.
     work = replace(work, data=bench.data)
     warm_up = whole_run(work, 1).steps + 2
     return replace(work, warm_up=warm_up, steps=warm_up + {"sepcnn": 900, "resnet20": 450}[model])
 
 
 def busy_percent(work: Work) -> list[float]:
-    """The driver's share of the time in which a kernel ran, sampled five times a second."""
+    """Returns the GPU utilization that the driver reports, sampled five times a second."""
     index = environment(on_gpu=True)["CUDA_VISIBLE_DEVICES"]
-    query = ["nvidia-smi", f"--id={index}", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "-lms=200"]
+    query = [
+        "nvidia-smi",
+        f"--id={index}",
+        "--query-gpu=utilization.gpu",
+        "--format=csv,noheader,nounits",
+        "-lms=200",
+    ]
     with trial(replace(work, steps=10 * work.steps)) as running:
         running.seconds_until(3 * work.warm_up)
         with subprocess.Popen(query, stdout=subprocess.PIPE, text=True) as sampler:
@@ -169,33 +231,55 @@ def busy_percent(work: Work) -> list[float]:
 
 
 def gpu(bench: Bench) -> Iterator[Comparison]:
-    """one GPU, against the peers"""
-    yield race(bench, gpu_work(bench, "sepcnn"), ("stock", "tuned", "graphs"), {"stock": 4})
-    yield race(bench, gpu_work(bench, "resnet20"), ("stock", "tuned", "graphs"), {"tuned": 2})
-    yield race(bench, gpu_work(bench, "resnet50"), ("stock", "tuned", "graphs"), {"tuned": 1})
+    """throughput on one GPU, against the PyTorch baselines"""
+    yield compare_throughput(
+        bench, gpu_work(bench, "sepcnn"), ("stock", "tuned", "graphs"), {"stock": 4}
+    )
+    yield compare_throughput(
+        bench, gpu_work(bench, "resnet20"), ("stock", "tuned", "graphs"), {"tuned": 2}
+    )
+    yield compare_throughput(
+        bench, gpu_work(bench, "resnet50"), ("stock", "tuned", "graphs"), {"tuned": 1}
+    )
     yield Comparison(
-        "`resnet50`: the GPU is busy", "% of the time", {"yoke": busy_percent(gpu_work(bench, "resnet50"))}
+        "`resnet50`: the GPU is busy",
+        "% of the time",
+        {"yoke": busy_percent(gpu_work(bench, "resnet50"))},
     )
 
 
 def telemetry(bench: Bench) -> Iterator[Comparison]:
-    """what it costs a step to be timed, on two CPU ranks and on a GPU"""
+    """the overhead of timing a training step, on two CPU ranks and on a GPU"""
     program = str(BUILD / "benchmarks/telemetry_time")
-    for on_gpu in (False, True)[: 1 + Path("/dev/nvidiactl").exists()]:
+    has_gpu = Path("/dev/nvidiactl").exists()
+    for on_gpu in (False, True) if has_gpu else (False,):
         command = [*yrun(1), program] if on_gpu else [*on_cores(bench.cores), *yrun(2), program]
         samples = json.loads(output_of(command, environment(on_gpu)))
-        yield Comparison(f"a made-up step on {'a GPU' if on_gpu else 'CPUs'}", "µs", samples, {"untimed": 0.99}, False)
+        yield Comparison(
+            f"a synthetic training step on {'a GPU' if on_gpu else 'CPUs'}",
+            "µs",
+            samples,
+            {"untimed": 0.99},
+            False,
+        )
 
 
 def gpu_accuracy(bench: Bench) -> Iterator[Comparison]:
-    """what each side has learnt after three epochs on a GPU"""
+    """each side's accuracy after three epochs on a GPU"""
     for model in ("sepcnn", "resnet20"):
         yield scores(whole_run(gpu_work(bench, model), 3), ("stock", "tuned", "graphs"))
 
 
 def hardware() -> dict[str, str]:
-    model = next(line for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line or not line)
-    found = {"cpu": model.partition(": ")[2] + (", with bf16" if cpu_has_bf16() else ", without bf16")}
+    model = next(
+        line
+        for line in Path("/proc/cpuinfo").read_text().splitlines()
+        if "model name" in line or not line
+    )
+    found = {
+        "cpu": model.partition(": ")[2] + (", with bf16" if cpu_has_bf16() else ", without bf16")
+    }
     if Path("/dev/nvidiactl").exists():
-        found["gpu"] = output_of(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]).split("\n")[0]
+        names = output_of(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"])
+        found["gpu"] = names.split("\n")[0]
     return found

@@ -1,27 +1,40 @@
 #pragma once
 
-// A small transformer that predicts the next byte of a text. It knows nothing of yoke.
+// This small transformer predicts the next byte of a text. It does not depend on yoke.
 
 #include <torch/torch.h>
 
 #include <fstream>
+#include <iostream>
 #include <iterator>
 #include <string>
 
 inline constexpr std::int64_t alphabet = 256, context = 32, width = 64, heads = 4, layers = 2;
 
-/// Every run of `context` + 1 bytes in a file, as rows.
+/// Returns every window of `context` + 1 bytes in a file, one in each row.
 inline torch::Tensor read_passages(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   std::string text(std::istreambuf_iterator<char>(file), {});
-  if (std::ssize(text) <= context) throw std::invalid_argument(path + " cannot be read, or is too short");
-  return torch::from_blob(text.data(), {std::ssize(text)}, torch::kByte).clone().unfold(0, context + 1, 1);
+  if (std::ssize(text) <= context) {
+    throw std::invalid_argument(path + " cannot be read, or is too short");
+  }
+  return torch::from_blob(text.data(), {std::ssize(text)}, torch::kByte)
+      .clone()
+      .unfold(0, context + 1, 1);
+}
+
+inline void print_loss(std::int64_t epoch, const torch::Tensor& loss) {
+  std::cout << "epoch " << epoch + 1 << ": loss " << loss.item<float>() << std::endl;
 }
 
 struct BlockImpl : torch::nn::Module {
   torch::Tensor forward(torch::Tensor x) {
-    const auto parts = qkv(norm1(x)).view({x.size(0), -1, 3, heads, width / heads}).permute({2, 0, 3, 1, 4}).unbind();
-    const auto attended = torch::scaled_dot_product_attention(parts[0], parts[1], parts[2], {}, 0, /*is_causal=*/true);
+    const auto parts = qkv(norm1(x))
+                           .view({x.size(0), -1, 3, heads, width / heads})
+                           .permute({2, 0, 3, 1, 4})
+                           .unbind();
+    const auto attended = torch::scaled_dot_product_attention(parts[0], parts[1], parts[2], {}, 0,
+                                                              /*is_causal=*/true);
     x = x + project(attended.transpose(1, 2).flatten(2));
     return x + torch::dropout(shrink(torch::gelu(widen(norm2(x)))), 0.1, is_training());
   }
@@ -40,7 +53,8 @@ struct TransformerImpl : torch::nn::Module {
     for (int i = 0; i < layers; ++i) blocks->push_back(Block());
   }
 
-  /// The logits of the byte after each. The table of letters serves at both ends.
+  /// Returns the logits of the next byte at each position. The input and output embeddings are
+  /// tied.
   torch::Tensor forward(const torch::Tensor& bytes) {
     const auto x = torch::embedding(letters, bytes) + places.narrow(0, 0, bytes.size(1));
     return torch::linear(norm(blocks->forward(x)), letters);
@@ -48,15 +62,17 @@ struct TransformerImpl : torch::nn::Module {
 
   torch::Tensor loss(const torch::Tensor& passages) {
     const auto logits = forward(passages.narrow(1, 0, context));
-    return torch::cross_entropy_loss(logits.flatten(0, 1), passages.narrow(1, 1, context).flatten());
+    return torch::cross_entropy_loss(logits.flatten(0, 1),
+                                     passages.narrow(1, 1, context).flatten());
   }
 
-  /// Makes up `count` bytes.
+  /// Generates `count` bytes by sampling.
   std::string write(int count) {
     const torch::NoGradGuard no_grad;
     eval();
     std::string text;
-    for (auto bytes = torch::full({1, 1}, ' ', letters.options().dtype(torch::kLong)); std::ssize(text) < count;) {
+    for (auto bytes = torch::full({1, 1}, ' ', letters.options().dtype(torch::kLong));
+         std::ssize(text) < count;) {
       const auto next = (2 * forward(bytes).select(1, -1)).softmax(1).multinomial(1);
       text += static_cast<char>(next.item<std::int64_t>());
       bytes = torch::cat({bytes, next}, 1).slice(1, -context);

@@ -1,4 +1,4 @@
-// PROGRAM TEXT EPOCHS: learns a text byte by byte, and then writes some of its own.
+// Usage: PROGRAM TEXT EPOCHS. Trains a byte-level language model on TEXT, and then generates text.
 
 #include <iostream>
 
@@ -26,7 +26,7 @@ int main(int argc, char** argv) {
       torch::nn::utils::clip_grad_norm_(model->parameters(), 1.0);
       optimizer.step();
     }
-    std::cout << "epoch " << epoch + 1 << ": loss " << loss.item<float>() << std::endl;
+    print_loss(epoch, loss);
   }
   std::cout << model->write(200) << std::endl;
 }

@@ -1,5 +1,5 @@
-// Sums a vector over all GPUs with NCCL's own calls. The three marked lines take the place of MPI, of choosing a
-// device, and of passing NCCL's id round.
+// All-reduces a vector over all GPUs with NCCL's own calls. The three numbered lines replace MPI,
+// the choice of a device, and the broadcast of NCCL's unique id.
 
 #include <cuda_runtime_api.h>
 #include <nccl.h>
@@ -11,7 +11,7 @@
 
 namespace {
 
-// yoke names the rank that an exception comes from, and ends the others.
+// If a rank throws, yoke names that rank and ends the others.
 void check(cudaError_t error) {
   if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
 }
@@ -34,7 +34,9 @@ int main() {
   check(ncclAllReduce(on_gpu, on_gpu, values.size(), ncclFloat, ncclSum, comm, nullptr));
   check(cudaMemcpyAsync(values.data(), on_gpu, bytes, cudaMemcpyDeviceToHost, nullptr));
   check(cudaStreamSynchronize(nullptr));
-  if (world->rank() == 0) std::cout << "1 + ... + " << world->size() << " = " << values.back() << '\n';
+  if (world->rank() == 0) {
+    std::cout << "1 + ... + " << world->size() << " = " << values.back() << '\n';
+  }
 
   check(cudaFree(on_gpu));
   check(ncclCommDestroy(comm));

@@ -8,9 +8,9 @@ namespace {
 int join_signal() { return SIGRTMIN; }
 int leave_signal() { return SIGRTMIN + 1; }
 
-class Leader : public Exchange {
+class Leader : public rendezvous::Exchange {
  public:
-  Leader(std::unique_ptr<Exchange> exchange, std::vector<pid_t> followers)
+  Leader(std::unique_ptr<rendezvous::Exchange> exchange, std::vector<pid_t> followers)
       : exchange_(std::move(exchange)), followers_(std::move(followers)) {}
 
   Words all_gather(const std::string& mine) override {
@@ -26,23 +26,25 @@ class Leader : public Exchange {
   void abort(int status) override { exchange_->abort(status); }
 
  private:
-  std::unique_ptr<Exchange> exchange_;
+  std::unique_ptr<rendezvous::Exchange> exchange_;
   std::vector<pid_t> followers_;
 };
 
 }  // namespace
 
-std::unique_ptr<Exchange> lead_or_follow(std::unique_ptr<Exchange> exchange, int task,
-                                         const std::vector<int>& neighbours) {
+std::unique_ptr<rendezvous::Exchange> lead_or_follow(std::unique_ptr<rendezvous::Exchange> exchange,
+                                                     int task, const std::vector<int>& neighbours) {
   const bool leads = task == neighbours.front();
-  // Signals to the step are for its ranks.
+  // A follower blocks all signals, because signals to the job step are meant for its ranks.
   sigset_t signals;
   sigfillset(&signals);
   if (!leads) pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   const auto all = exchange->all_gather(std::to_string(getpid()));
   std::vector<pid_t> pids;
   for (const int neighbour : neighbours) pids.push_back(std::stoi(all[neighbour]));
-  if (leads) return std::make_unique<Leader>(std::move(exchange), std::vector(pids.begin() + 1, pids.end()));
+  if (leads) {
+    return std::make_unique<Leader>(std::move(exchange), std::vector(pids.begin() + 1, pids.end()));
+  }
 
   sigemptyset(&signals);
   sigaddset(&signals, join_signal());

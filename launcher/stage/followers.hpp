@@ -1,18 +1,20 @@
 #pragma once
 
-// Slurm's fence works only among all of a step's tasks. So in a fan-out on several nodes, the tasks that start no ranks
-// stay, and join each fence that their node's leader calls them to.
+// Slurm's fence works only among all the tasks of a job step. So in a fan-out on several nodes, the
+// tasks that start no ranks stay alive as followers. The first task of each node is the leader, and
+// signals its followers to join each fence.
 
 #include <memory>
 #include <vector>
 
-#include "launcher/stage/exchange.hpp"
+#include "rendezvous/exchange.hpp"
 
 namespace yoke::launcher {
 
-/// Collective. Returns the leader's exchange, which calls its followers. In a follower it returns null, and only once
-/// the leader has handed over or ended. `neighbours` are the ids of this node's tasks, the leader's first.
-std::unique_ptr<Exchange> lead_or_follow(std::unique_ptr<Exchange> exchange, int task,
-                                         const std::vector<int>& neighbours);
+/// All tasks must call this. The leader gets an exchange that also signals its followers. A
+/// follower gets null, and only after the leader has handed over or ended. `neighbours` are the ids
+/// of this node's tasks, with the leader first.
+std::unique_ptr<rendezvous::Exchange> lead_or_follow(std::unique_ptr<rendezvous::Exchange> exchange,
+                                                     int task, const std::vector<int>& neighbours);
 
 }  // namespace yoke::launcher

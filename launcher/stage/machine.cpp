@@ -14,22 +14,28 @@ Machine inspect_machine(const Environment& environment) {
     try {
       machine.node = topology::discover_in_time(file);
     } catch (const std::invalid_argument& error) {
-      // The site's mistake is not the job's.
+      // A mistake in the site's file must not fail the user's job.
       if (file != value_of(environment, slurm::site_topology_variable)) throw;
-      machine.note = fmt::format("topology= in plugstack.conf is ignored: {}", error.what());
-      machine.node = topology::discover_in_time(file = "");
+      machine.site_file_warning =
+          fmt::format("topology= in plugstack.conf is ignored: {}", error.what());
+      file.clear();
+      machine.node = topology::discover_in_time(file);
     }
   } catch (const std::runtime_error& error) {
-    machine.trouble = error.what();
+    machine.discovery_error = error.what();
     machine.node.allowed_cpus = topology::current_cpus();
     for (const int cpu : machine.node.allowed_cpus) machine.node.cores.push_back({{cpu}, 0, {0}});
     file.clear();
   }
-  // Outside a job, a list of nothing means every GPU or slice. A driver with no capability files has no slices.
-  std::error_code error;
-  const bool slices = environment.contains("CUDA_VISIBLE_DEVICES")
-                          ? environment.at("CUDA_VISIBLE_DEVICES").find("MIG-") != std::string::npos
-                          : std::filesystem::exists("/dev/nvidia-caps", error);
+  // Outside a job, an unset CUDA_VISIBLE_DEVICES means every GPU or MIG slice. A driver without
+  // capability files has no slices.
+  bool slices = false;
+  if (environment.contains("CUDA_VISIBLE_DEVICES")) {
+    slices = environment.at("CUDA_VISIBLE_DEVICES").find("MIG-") != std::string::npos;
+  } else {
+    std::error_code error;
+    slices = std::filesystem::exists("/dev/nvidia-caps", error);
+  }
   machine.inventory = slurm::inventory(machine.node, !file.empty(), topology::driver_gpus(slices));
   return machine;
 }

@@ -8,11 +8,14 @@ namespace yoke::launcher {
 struct Machine {
   topology::Node node;
   slurm::Inventory inventory;
-  std::string trouble{};  ///< why discovery gave nothing; the node then has only this process's CPUs
-  std::string note{};     ///< about a topology file of the site's that was passed over
+  /// This says why discovery failed, if it did. `node` then holds only this process's CPUs.
+  std::string discovery_error{};
+  /// This says why the site's topology file was ignored, if it was.
+  std::string site_file_warning{};
 };
 
-/// Takes a bounded time. Throws std::invalid_argument if the user's YOKE_TOPOLOGY cannot be used.
+/// Discovers the topology and the GPUs, within a time limit. Throws std::invalid_argument if the
+/// user's YOKE_TOPOLOGY cannot be used.
 Machine inspect_machine(const Environment& environment);
 
 }  // namespace yoke::launcher

@@ -2,32 +2,41 @@
 
 #include <fmt/format.h>
 
-#include "launcher/stage/pmix_server.hpp"
+#include "rendezvous/pmix_server.hpp"
+#include "slurm/watch.hpp"
 
 namespace yoke::launcher {
 
-void complete(std::vector<Rank>& ranks, const Stage& stage, bool keep_pmix) {
+bool leaves_pmi_to_program(const Stage& stage) {
+  return stage.settings.keep_pmi && stage.environment.contains("PMI_RANK") &&
+         stage.environment.contains(slurm::secret_variable);
+}
+
+void inherit_environment(std::vector<Rank>& ranks, const Stage& stage, bool task_is_rank) {
   for (auto& rank : ranks) {
     for (const auto& [name, value] : stage.environment) {
       const bool pmix = name.starts_with("PMIX_") && !name.starts_with("PMIX_MCA_");
-      if ((pmix && !keep_pmix) || name.starts_with("PMI_") || name == slurm::settings_variable) continue;
+      if (pmix && !task_is_rank) continue;
+      if (name.starts_with("PMI_") && !(task_is_rank && leaves_pmi_to_program(stage))) continue;
+      if (name == slurm::settings_variable || name == slurm::secret_variable) continue;
       rank.assignment.variables.emplace(name, value);
     }
   }
 }
 
-int fan_out(const slurm::Layout& layout, int node, const Survey& survey, const Stage& stage, bool serve,
-            Exchange* relay) {
-  auto ranks = assign(layout, node, -1, survey, stage.settings, stage.environment);
-  complete(ranks, stage, false);
+int fan_out(const slurm::Layout& layout, int node, const StepInfo& step_info, const Stage& stage,
+            bool serve, rendezvous::Exchange* relay) {
+  auto ranks = assign(layout, node, -1, step_info, stage.settings, stage.environment);
+  inherit_environment(ranks, stage, false);
   const Signals signals;
-  if (serve) {
-    start_pmix_server(layout, node, relay);
-    for (auto& rank : ranks) {
-      for (const auto& [name, value] : pmix_variables(rank.number)) rank.assignment.variables[name] = value;
-    }
+  if (!serve) return supervise(ranks, stage.program, signals, stage.settings, nullptr);
+  rendezvous::RanksByNode nodes;
+  for (const auto& each : layout.nodes) {
+    auto& numbers = nodes.emplace_back();
+    for (const auto& rank_slot : each.ranks) numbers.push_back(rank_slot.rank);
   }
-  return supervise(ranks, stage.program, signals, stage.settings.label);
+  return supervise(ranks, stage.program, signals, stage.settings,
+                   [&] { rendezvous::start_pmix_server(nodes, node, relay); });
 }
 
 int run_locally(Stage stage) {
@@ -36,25 +45,27 @@ int run_locally(Stage stage) {
     throw std::invalid_argument(
         fmt::format("cannot run {}: no such program, or not executable", stage.program.front()));
   }
-  Survey survey;
-  survey.machine = inspect_machine(stage.environment);
-  survey.grant = slurm::read_grant(stage.environment, survey.machine.inventory);
-  // A shell's task may see only part of its step, and that part is what it has.
-  survey.grant.narrowed = false;
-  const auto layout = slurm::lay_out_locally(survey.grant.gpus, stage.settings);
-  survey.rendezvous = rendezvous_here(stage.settings.tf_config ? layout.size : 0, stage.settings, stage.environment);
+  StepInfo step_info;
+  step_info.machine = inspect_machine(stage.environment);
+  step_info.grant = slurm::read_grant(stage.environment, step_info.machine.inventory);
+  // A shell's task may see only some of its job step's GPUs. The ranks use only those.
+  step_info.grant.narrowed = false;
+  const auto layout = slurm::lay_out_locally(step_info.grant.gpus, stage.settings);
+  const int extra_ports = stage.settings.tf_config ? layout.size : 0;
+  step_info.rendezvous = rendezvous_here(extra_ports, stage.settings, stage.environment);
+  if (stage.settings.watch) step_info.watch_key = slurm::new_watch_key();
   if (layout.size == 1 && !stage.settings.managed) {
-    auto ranks = assign(layout, 0, 0, survey, stage.settings, stage.environment);
-    complete(ranks, stage, false);
-    become(ranks.front(), stage.program);
+    auto ranks = assign(layout, 0, 0, step_info, stage.settings, stage.environment);
+    inherit_environment(ranks, stage, false);
+    exec_rank(ranks.front(), stage.program, stage.settings);
   }
   guard_descendants();
-  const int status = fan_out(layout, 0, survey, stage, true, nullptr);
+  const int status = fan_out(layout, 0, step_info, stage, true, nullptr);
   kill_descendants();
   return status;
 }
 
-int report(const std::exception& error) {
+int report_error(const std::exception& error) {
   say(error.what());
   return status_for(error);
 }

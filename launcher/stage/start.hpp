@@ -1,6 +1,7 @@
 #pragma once
 
-// The ways in which yoke-stage starts ranks. Each returns the exit status, unless this process becomes the rank.
+// These are the ways in which yoke-stage starts ranks. Each returns the exit status, unless this
+// process execs the program.
 
 #include "launcher/stage/assign.hpp"
 
@@ -10,23 +11,27 @@ struct Stage {
   slurm::StageSettings settings;
   Words program;
   Environment environment;
-  bool handed_over = false;  ///< by a program on libyoke
+  bool from_libyoke = false;  ///< A program that links libyoke has exec'd the stage.
 };
 
-/// Gives each rank its whole environment, without the wire-up that was meant for the task.
-void complete(std::vector<Rank>& ranks, const Stage& stage, bool keep_pmix);
+/// Returns whether the task's PMI is meant for the program, so that the tasks must meet over TCP.
+bool leaves_pmi_to_program(const Stage& stage);
 
-/// Runs a node's ranks as children; under a PMIx server if `serve`.
-int fan_out(const slurm::Layout& layout, int node, const Survey& survey, const Stage& stage, bool serve,
-            Exchange* relay);
+/// Adds the stage's environment to each rank's variables, less the stage's own settings. PMIx and
+/// PMI know only tasks, so their variables are left out unless the task itself becomes the rank.
+void inherit_environment(std::vector<Rank>& ranks, const Stage& stage, bool task_is_rank);
+
+/// Runs a node's ranks as child processes. If `serve` is set, it gives them a PMIx server.
+int fan_out(const slurm::Layout& layout, int node, const StepInfo& step_info, const Stage& stage,
+            bool serve, rendezvous::Exchange* relay);
 
 int run_locally(Stage stage);
 int run_in_step(const Stage& stage);
 
-/// Starts nothing: prints the assignment of the task that the plugin is about to start.
-int answer_plugin(const Stage& stage);
+/// Prints the assignment of the task that the plugin is about to start. It starts nothing itself.
+int plan_for_plugin(const Stage& stage);
 
 /// Prints an error, and returns the exit status for it.
-int report(const std::exception& error);
+int report_error(const std::exception& error);
 
 }  // namespace yoke::launcher

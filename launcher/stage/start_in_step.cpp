@@ -1,42 +1,79 @@
+// Every task of a job step runs run_in_step():
+//
+//   1. It connects to the other tasks through PMIx, PMI or TCP.
+//   2. It all-gathers each task's GPUs and computes the layout. Without a connection, it assumes
+//      that the other nodes look like this one.
+//   3. If each task is a rank, it disconnects and execs the program.
+//   4. Otherwise the first task of each node starts and supervises that node's ranks. The other
+//      tasks exit, or stay as followers if fences must cross nodes.
+//
+// plan_for_plugin() does the first two for the plugin, and prints the result.
+//
+// Slurm may kill the job step as soon as one task fails. So when all tasks meet the same error, no
+// task may fail before the message has been printed.
+
 #include <fmt/format.h>
 
-#include <thread>
-
+#include "base/last_words.hpp"
+#include "base/text.hpp"
 #include "launcher/stage/followers.hpp"
-#include "launcher/stage/pmix_server.hpp"
 #include "launcher/stage/start.hpp"
+#include "rendezvous/pmix_server.hpp"
 #include "slurm/site.hpp"
-#include "topology/text.hpp"
 
 namespace yoke::launcher {
 namespace {
 
-/// Null if the step has one task, or was started with nothing to talk through.
-std::unique_ptr<Exchange> open_exchange(const slurm::Task& task, const Environment& environment) {
+/// Returns null if the tasks need not or cannot meet. One node's tasks can do without, and plain
+/// srun gives no secret for TCP.
+std::unique_ptr<rendezvous::Exchange> open_exchange(const slurm::Task& task, const Stage& stage) {
+  const auto& environment = stage.environment;
   if (task.size == 1) return nullptr;
-  if (environment.contains("PMIX_NAMESPACE")) return pmix_exchange(task);
+  if (environment.contains("PMIX_NAMESPACE")) {
+    return rendezvous::pmix_exchange(task.node, task.size);
+  }
+  const bool leaves_pmi = leaves_pmi_to_program(stage);
   const auto fd = to_count(value_of(environment, "PMI_FD"));
-  return fd ? pmi_exchange(task, *fd) : nullptr;
+  if (fd && !leaves_pmi) return rendezvous::pmi_exchange(task.id, task.size, *fd);
+  const auto secret = value_of(environment, slurm::secret_variable);
+  if (secret.empty() || (task.per_node.size() == 1 && !leaves_pmi)) return nullptr;
+  const rendezvous::GateAddress gate{first_node_address(task, environment), secret,
+                                     "tasks " + slurm::step_name(environment)};
+  return rendezvous::tcp_exchange({gate, task.node == 0 && task.local_id == 0, task.id, task.size});
 }
 
-/// Every task has come to the same error. The first prints it, and only then may Slurm see a task fail.
-int refuse_together(const std::exception& error, const slurm::Task& task, Exchange* exchange) {
+/// Reports an error that every task has met. Task 0 prints it, and a barrier keeps any task from
+/// exiting before that.
+int report_shared_error(const std::exception& error, const slurm::Task& task,
+                        rendezvous::Exchange& exchange) {
   (void)std::signal(SIGTERM, SIG_IGN);
-  const int status = task.id == 0 ? report(error) : 0;
-  if (exchange != nullptr) exchange->all_gather({});
+  const int status = task.id == 0 ? report_error(error) : 0;
+  exchange.all_gather({});
   return status;
 }
 
-/// The layout of a step whose tasks cannot talk, where every node is taken to be like this one.
-slurm::Layout assume_layout(const slurm::Task& task, const Survey& survey, const Stage& stage) {
-  auto layout = slurm::lay_out(survey.tasks, stage.settings);
+Speaker speaker_role(const slurm::Task& task) {
+  if (task.id == 0) return Speaker::chosen;
+  return task.local_id == 0 ? Speaker::first_of_node : Speaker::other;
+}
+
+/// Lays out a job step whose tasks cannot communicate, assuming that every node is like this one.
+slurm::Layout assume_layout(const slurm::Task& task, const StepInfo& step_info,
+                            const Stage& stage) {
+  auto layout = slurm::lay_out(step_info.tasks, stage.settings);
   if (layout.fan_out) return layout;
   auto here = layout.nodes.front();
-  here.seats[task.local_id].rank = task.id;
+  here.ranks[task.local_id].rank = task.id;
   layout.nodes.assign(task.per_node.size(), here);
   layout.size = task.size;
   layout.assumed = true;
   return layout;
+}
+
+StepInfo collect_step_info(const slurm::Task& task, rendezvous::Exchange* exchange,
+                           const Stage& stage) {
+  if (exchange == nullptr) return infer_step_info(task, stage.settings, stage.environment);
+  return gather_step_info(task, *exchange, stage.settings, stage.environment);
 }
 
 }  // namespace
@@ -45,72 +82,94 @@ int run_in_step(const Stage& stage) {
   const auto task = slurm::read_task(stage.environment);
   const bool has_pmix = stage.environment.contains("PMIX_NAMESPACE");
   const bool one_node = task.per_node.size() == 1;
-  auto exchange = open_exchange(task, stage.environment);
-  if (!exchange && !one_node && stage.handed_over) {
-    return task.id == 0 ? report(std::invalid_argument(slurm::explain_no_pmix(stage.environment))) : 0;
+  auto exchange = open_exchange(task, stage);
+  if (!exchange && !one_node && stage.from_libyoke) {
+    if (task.id != 0) return 0;
+    return report_error(std::invalid_argument(slurm::explain_no_rendezvous(stage.environment)));
   }
-  Survey survey;
+  StepInfo step_info;
   slurm::Layout layout;
   try {
-    survey = exchange ? survey_step(task, *exchange, stage.settings, stage.environment)
-                      : survey_alone(task, stage.settings, stage.environment);
+    step_info = collect_step_info(task, exchange.get(), stage);
     if (exchange || one_node) {
-      // Where Slurm gives no PMIx, a fan-out does.
-      layout = slurm::lay_out(survey.tasks, stage.settings, one_node && !has_pmix && task.size > 1);
-    } else if (layout = assume_layout(task, survey, stage); layout.fan_out || stage.settings.tf_config) {
-      throw std::invalid_argument("the tasks on different nodes cannot agree on their ranks; add --mpi=pmix");
+      // If Slurm provides no PMIx on a single node, a fan-out provides it.
+      const bool force_fan_out =
+          one_node && !has_pmix && task.size > 1 && !leaves_pmi_to_program(stage);
+      layout = slurm::lay_out(step_info.tasks, stage.settings, force_fan_out);
+    } else {
+      layout = assume_layout(task, step_info, stage);
+      if (layout.fan_out || stage.settings.tf_config) {
+        throw std::invalid_argument(
+            "the tasks on different nodes cannot agree on their ranks; add --mpi=pmix");
+      }
     }
   } catch (const std::invalid_argument& error) {
-    // Tasks that cannot talk may not have come to the same end.
-    if (!exchange && task.local_id == 0 && task.id != 0) std::this_thread::sleep_for(std::chrono::seconds(5));
-    return !exchange && task.local_id == 0 ? report(error) : refuse_together(error, task, exchange.get());
+    if (exchange) return report_shared_error(error, task, *exchange);
+    // Tasks that cannot communicate may not all have met this error.
+    if (task.local_id != 0) return 0;
+    return report_once(error, speaker_role(task));
+  } catch (const rendezvous::Absent& absent) {
+    return report_error(std::runtime_error(fmt::format(
+        "{}: no word came from task {}", absent.what(), topology::format_indexes(absent.members))));
+  } catch (const std::runtime_error& error) {
+    return report_once(error, speaker_role(task));  // The exchange itself has failed.
   }
 
   if (!layout.fan_out) {
-    auto ranks = assign(layout, task.node, task.local_id, survey, stage.settings, stage.environment);
-    complete(ranks, stage, true);
+    auto ranks =
+        assign(layout, task.node, task.local_id, step_info, stage.settings, stage.environment);
+    inherit_environment(ranks, stage, true);
     if (exchange) exchange->hand_over();
     exchange.reset();
-    become(ranks.front(), stage.program);
+    exec_rank(ranks.front(), stage.program, stage.settings);
   }
   const auto& neighbours = layout.nodes[task.node].tasks;
-  exchange = one_node || !has_pmix ? nullptr : lead_or_follow(std::move(exchange), task.id, neighbours);
+  if (one_node || !has_pmix) {
+    exchange.reset();
+  } else {
+    exchange = lead_or_follow(std::move(exchange), task.id, neighbours);
+  }
   if (task.id != neighbours.front()) return 0;
-  const int status = fan_out(layout, task.node, survey, stage, one_node || has_pmix, exchange.get());
-  if (exchange && !stage.settings.managed && status != 0 && status != 2 && status != stopped_with_checkpoint) {
+  const bool serve = one_node || has_pmix;
+  if (serve) step_info.rendezvous.gate.clear();
+  const int status = fan_out(layout, task.node, step_info, stage, serve, exchange.get());
+  if (exchange && !stage.settings.managed && status != 0 && status != 2 &&
+      status != stopped_with_checkpoint) {
     exchange->abort(status);
   }
-  // Leaving without the relay's farewell makes Slurm end the step, which is right if ranks elsewhere wait for ours.
-  if (relay_is_busy()) _exit(status == 0 ? 1 : status);
-  if (exchange) exchange->hand_over();  // a script may go on to another program
+  // Exiting before the relay has finalized PMIx makes Slurm end the job step. That is right if
+  // ranks on other nodes are waiting for this node's ranks.
+  if (rendezvous::relay_is_busy()) _exit(status == 0 ? 1 : status);
+  if (exchange) exchange->hand_over();  // A script may go on to run another program.
   return status;
 }
 
-int answer_plugin(const Stage& stage) {
+int plan_for_plugin(const Stage& stage) {
   const auto task = slurm::read_task(stage.environment);
-  // Only a binding of the user's own makes what one task sees depend on the others.
-  const auto exchange =
-      stage.settings.keep_gpus && stage.settings.managed ? open_exchange(task, stage.environment) : nullptr;
+  // The tasks need to communicate only if the user chose a GPU binding.
+  std::unique_ptr<rendezvous::Exchange> exchange;
+  if (stage.settings.keep_gpus && stage.settings.managed) {
+    exchange = open_exchange(task, stage);
+  }
   try {
-    const auto survey = exchange ? survey_step(task, *exchange, stage.settings, stage.environment)
-                                 : survey_alone(task, stage.settings, stage.environment);
-    const auto layout = exchange ? slurm::lay_out(survey.tasks, stage.settings) : assume_layout(task, survey, stage);
-    if (stage.settings.optional && (layout.fan_out || survey.grant.gpus.empty())) return 0;
+    const auto step_info = collect_step_info(task, exchange.get(), stage);
+    const auto layout = exchange ? slurm::lay_out(step_info.tasks, stage.settings)
+                                 : assume_layout(task, step_info, stage);
+    if (stage.settings.optional && (layout.fan_out || step_info.grant.gpus.empty())) return 0;
     if (layout.fan_out) {
-      throw std::invalid_argument(fmt::format(
-          "the step does not have a task for each GPU, and the plugin cannot add ranks to {}. Leave out the task count "
-          "(-n), or start it with yrun",
-          stage.program.front()));
+      throw std::invalid_argument(
+          fmt::format("the job step does not have a task for each GPU, and the plugin cannot add "
+                      "ranks to {}. Leave out the task count (-n), or start it with yrun",
+                      stage.program.front()));
     }
-    const auto ranks = assign(layout, task.node, task.local_id, survey, stage.settings, stage.environment);
+    const auto ranks =
+        assign(layout, task.node, task.local_id, step_info, stage.settings, stage.environment);
     if (exchange) exchange->hand_over();
     write_all(STDOUT_FILENO, slurm::to_text(ranks.front().assignment));
     return 0;
   } catch (const std::invalid_argument& error) {
     if (stage.settings.optional) return 0;
-    if (task.local_id == 0) return report(error);
-    std::this_thread::sleep_for(std::chrono::seconds(1));  // lest the step be ended before its first task has spoken
-    return 2;
+    return report_once(error, speaker_role(task));
   }
 }
 

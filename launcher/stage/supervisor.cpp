@@ -1,30 +1,70 @@
+// The supervisor forks the ranks of a fan-out. It then runs one poll loop, which forwards their
+// streams, forwards signals to them and reaps them.
+//
+// The PMIx server starts only after the last fork, because a child would inherit any lock that the
+// server's threads held. So each rank waits on a pipe for the variables that lead it to the server.
+//
+// The first rank to fail sets the exit status. The other ranks get 1 s to exit by themselves, then
+// SIGTERM, and SIGKILL at 6 s. The supervisor names the failed rank if a signal killed it or if the
+// others had to be stopped, unless the ranks have explained the failure or the user interrupted.
+//
+// Under the watch its children are the ranks' keepers, which exit together once the watch has
+// explained a failure.
+//
+// A signal from the terminal or from Slurm has already reached the ranks, and is not sent again.
+
 #include "launcher/stage/supervisor.hpp"
 
 #include <fmt/format.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <cstdio>
 #include <cstring>
 
-#include "launcher/stage/pmix_server.hpp"
 #include "launcher/stage/streams.hpp"
+#include "rendezvous/pmix_server.hpp"
 #include "slurm/step.hpp"
+#include "slurm/watch.hpp"
 
 namespace yoke::launcher {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// Ranks that fail together end by themselves within the first period.
+/// This delay lets ranks that fail together exit by themselves.
 constexpr std::chrono::seconds before_term(1);
 constexpr std::chrono::seconds before_kill(6);
 constexpr int guard_died = SIGPWR;
 
+/// Each entry ends with a null character, and an empty one ends the list.
+void send_variables(const Descriptor& pipe, const Environment& variables) {
+  std::string text;
+  for (const auto& [name, value] : variables) text.append(name).append("=").append(value) += '\0';
+  write_all(pipe.get(), text + '\0');
+}
+
+/// Exits if the supervisor has failed to start the server.
+void receive_variables(const Descriptor& pipe, Environment& variables) {
+  FILE* stream = fdopen(pipe.get(), "r");
+  char* entry = nullptr;
+  std::size_t capacity = 0;
+  while (getdelim(&entry, &capacity, '\0', stream) > 0) {
+    const char* equals = std::strchr(entry, '=');
+    if (equals == nullptr) return;
+    variables[std::string(entry, equals - entry)] = equals + 1;
+  }
+  _exit(1);
+}
+
 class Supervisor {
  public:
-  Supervisor(const Signals& signals, std::string host) : signals_(signals), host_(std::move(host)) {}
+  Supervisor(const Signals& signals, const slurm::StageSettings& settings, std::string host)
+      : signals_(signals), settings_(settings), host_(std::move(host)) {}
 
-  void start(const Rank& rank, const Words& program, const std::string& label) {
+  /// Returns the pipe on which the rank waits for send_variables().
+  Descriptor start(Rank rank, const Words& program, const std::string& label) {
+    Pipe variables;
     Pipe input;
     Pipe output;
     Pipe errors;
@@ -33,10 +73,14 @@ class Supervisor {
       dup2(input.reader.get(), STDIN_FILENO);
       dup2(output.writer.get(), STDOUT_FILENO);
       dup2(errors.writer.get(), STDERR_FILENO);
-      become(rank, program);
+      variables.writer.reset();
+      receive_variables(variables.reader, rank.assignment.variables);
+      exec_rank(rank, program, settings_);
     }
     living_[pid] = rank.number;
-    streams_.add(std::move(input.writer), std::move(output.reader), std::move(errors.reader), label);
+    streams_.add(std::move(input.writer), std::move(output.reader), std::move(errors.reader),
+                 label);
+    return std::move(variables.writer);
   }
 
   int run() {
@@ -44,14 +88,22 @@ class Supervisor {
       if (streams_.pump(signals_.fd(), status_ == 0 ? 1000 : 50)) handle(signals_.next());
       if (status_ != 0) stop_the_rest();
     }
-    streams_.finish();
-    if (must_explain_) say(failure_);
-    return status_;
+    const bool explained = streams_.finish();
+    if (must_explain_ && !explained) say(failure_);
+    if (streams_.output_error() == 0) return status_;
+    say(fmt::format("cannot write to standard output: {}", std::strerror(streams_.output_error())));
+    return status_ == 0 ? 1 : status_;
   }
 
  private:
   static void signal_all(int signal) {
     for (const pid_t pid : descendants()) kill(pid, signal);
+  }
+
+  /// A keeper passes TERM on by itself.
+  void forward(int signal) const {
+    if (signal != SIGTERM || !settings_.watch) return signal_all(signal);
+    for (const auto& [pid, rank] : living_) kill(pid, signal);
   }
 
   void handle(const signalfd_siginfo& signal) {
@@ -60,7 +112,9 @@ class Supervisor {
     if (number == SIGPIPE) return;
     interrupted_ = true;
     if (number == guard_died) return signal_all(SIGKILL);
-    if (!reached_children(signal)) signal_all(number);
+    if (!reached_children(signal)) forward(number);
+    // A stopped process would not act on the signal.
+    if (number == SIGTERM || number == SIGHUP || number == SIGINT) signal_all(SIGCONT);
   }
 
   void reap() {
@@ -71,10 +125,7 @@ class Supervisor {
       status_ = exit_code(status);
       failed_at_ = Clock::now();
       must_explain_ = WIFSIGNALED(status) && !interrupted_ && WTERMSIG(status) != SIGPIPE;
-      failure_ = fmt::format("rank {} on {} {}", rank.mapped(), host_,
-                             WIFSIGNALED(status) ? fmt::format("was ended by signal {} ({})", WTERMSIG(status),
-                                                               strsignal(WTERMSIG(status)))
-                                                 : fmt::format("exited with {}", status_));
+      failure_ = fmt::format("rank {} on {} {}", rank.mapped(), host_, describe_exit(status));
     }
   }
 
@@ -82,17 +133,21 @@ class Supervisor {
     if (living_.empty()) return;
     if (!terminated_ && Clock::now() > failed_at_ + before_term) {
       terminated_ = true;
-      // Ranks that have met each other exit with 1 after naming the culprit, which need not be the first to exit.
-      must_explain_ = !interrupted_ && !(status_ == 1 && pmix_is_used());
+      // After the rendezvous, ranks exit with these statuses once they have said why. The failed
+      // rank need not be the first to exit.
+      const bool self_explained =
+          status_ == 1 || status_ == 2 || status_ == stopped_with_checkpoint;
+      must_explain_ = !interrupted_ && !(self_explained && rendezvous::pmix_is_used());
       failure_ += "; the others were stopped";
-      signal_all(SIGTERM);
-      signal_all(SIGCONT);  // one that is stopped would not notice
+      forward(SIGTERM);
+      signal_all(SIGCONT);  // A stopped process would not act on SIGTERM.
     }
     if (Clock::now() < failed_at_ + before_kill) return;
     for (const auto& [pid, rank] : living_) kill(pid, SIGKILL);
   }
 
   const Signals& signals_;
+  const slurm::StageSettings& settings_;
   std::string host_;
   Streams streams_;
   std::map<pid_t, int> living_;
@@ -104,18 +159,32 @@ class Supervisor {
 
 }  // namespace
 
-void become(const Rank& rank, const Words& program) {
+void exec_rank(const Rank& rank, const Words& program, const slurm::StageSettings& settings) {
   slurm::bind(rank.assignment);
-  const int error = execute(program, rank.assignment.variables);
+  auto variables = rank.assignment.variables;
+  if (settings.watch) {
+    for (const auto& [name, value] : slurm::fork_keeper(settings, variables)) {
+      variables[name] = value;
+    }
+  }
+  variables.erase(slurm::watch_key_variable);
+  const int error = execute(program, variables);
   say(fmt::format("cannot run {}: {}", program.front(), std::strerror(error)));
   _exit(error);
 }
 
-int supervise(const std::vector<Rank>& ranks, const Words& program, const Signals& signals, bool label) {
-  Supervisor supervisor(signals, slurm::node_name(ranks.front().assignment.variables));
+int supervise(const std::vector<Rank>& ranks, const Words& program, const Signals& signals,
+              const slurm::StageSettings& settings, const std::function<void()>& start_server) {
+  Supervisor supervisor(signals, settings, slurm::node_name(ranks.front().assignment.variables));
   const auto width = std::to_string(ranks.back().number).size();
+  std::map<int, Descriptor> waiting;
   for (const auto& rank : ranks) {
-    supervisor.start(rank, program, label ? fmt::format("{:{}}: ", rank.number, width) : "");
+    const auto label = settings.label ? fmt::format("{:{}}: ", rank.number, width) : "";
+    waiting[rank.number] = supervisor.start(rank, program, label);
+  }
+  if (start_server) start_server();
+  for (const auto& [rank, pipe] : std::exchange(waiting, {})) {
+    send_variables(pipe, start_server ? rendezvous::pmix_variables(rank) : Environment{});
   }
   return supervisor.run();
 }
@@ -124,7 +193,7 @@ void guard_descendants() {
   const Signals signals;
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   const pid_t inner = signals.fork_child(guard_died);
-  prctl(PR_SET_CHILD_SUBREAPER, 1);  // it is not inherited
+  prctl(PR_SET_CHILD_SUBREAPER, 1);  // The child does not inherit this setting.
   if (inner == 0) return;
   const int status = signals.wait_for(inner, [&](const signalfd_siginfo& signal) {
     if (!reached_children(signal)) kill(inner, static_cast<int>(signal.ssi_signo));

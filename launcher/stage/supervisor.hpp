@@ -1,26 +1,33 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "launcher/signals.hpp"
 #include "slurm/assignment.hpp"
+#include "slurm/stage_settings.hpp"
 
 namespace yoke::launcher {
 
 struct Rank {
   int number = 0;
-  slurm::Assignment assignment;  ///< with the rank's whole environment
+  slurm::Assignment assignment;  ///< It must hold the rank's whole environment before exec.
 };
 
-/// Binds this process and replaces it with the program. If that fails, exits with errno, as srun's tasks do.
-[[noreturn]] void become(const Rank& rank, const Words& program);
+/// Binds this process and replaces it with the program. If that fails, exits with errno, as srun's
+/// tasks do. Under the watch, this process becomes the rank's keeper, and its child does that.
+[[noreturn]] void exec_rank(const Rank& rank, const Words& program,
+                            const slurm::StageSettings& settings);
 
-/// Runs the ranks to their end, and passes signals on to them. Once one fails, the others are stopped.
-/// Returns the exit code of the first to fail.
-int supervise(const std::vector<Rank>& ranks, const Words& program, const Signals& signals, bool label);
+/// Runs the ranks until they end, and forwards signals to them. Once a rank fails, it stops the
+/// others. Returns the exit code of the first rank that failed, or 0. `start_server` starts the
+/// ranks' PMIx server, or is empty if they get none.
+int supervise(const std::vector<Rank>& ranks, const Words& program, const Signals& signals,
+              const slurm::StageSettings& settings, const std::function<void()>& start_server);
 
-/// Does for a machine with no Slurm what slurmstepd does: splits this process in two, so that whichever is killed, the
-/// other ends every descendant. Returns in the inner one, which is to call supervise.
+/// Ensures that no rank outlives the launcher, as slurmstepd does under Slurm. It forks, and if
+/// either process is killed, the other kills every descendant. It returns only in the child, which
+/// should call supervise().
 void guard_descendants();
 
 }  // namespace yoke::launcher

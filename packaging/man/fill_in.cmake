@@ -1,5 +1,5 @@
 # cmake -Dprogram=... -Dsource=... -Dpage=... -P fill_in.cmake
-# Replaces each "@help [COMMAND]@" in the source with what the program says to --help.
+# Replaces each "@help [COMMAND]@" in the source with the program's --help text.
 
 file(READ ${source} text)
 string(REGEX MATCHALL "@help[a-z ]*@" marks "${text}")

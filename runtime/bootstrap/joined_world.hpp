@@ -2,51 +2,46 @@
 
 #include <memory>
 
-#include "runtime/bootstrap/introduction.hpp"
-#include "runtime/comm/gpu_backend.hpp"
+#include "runtime/bootstrap/communicators.hpp"
 #include "runtime/health/monitor.hpp"
 
 namespace yoke::bootstrap {
 
-/// A rank's start-up: open the GPU and UCX, meet the others through PMIx (the constructor), then connect().
+/// The World of a rank that has met the others. It is ready once connect() has returned.
 class JoinedWorld : public World {
  public:
-  /// `for_cpus` is what the user does to compute on the CPU instead.
-  JoinedWorld(const WorldOptions& options, const Environment& environment, const char* for_cpus);
+  /// Starts the monitor.
+  JoinedWorld(StartedRank started, std::chrono::seconds timeout);
+  ~JoinedWorld() override;
 
-  /// Apart from the constructor, so that its errors can go through fail().
+  /// Collective. It is apart from the constructor so that its errors can go through fail().
   void connect();
 
-  [[noreturn]] void fail(const std::string& what, bool may_be_an_echo) { monitor_->fail(what, may_be_an_echo); }
+  /// Says that the process will end without destroying the program's own objects.
+  void skip_unwinding();
 
-  [[nodiscard]] int rank() const override { return meeting_.rank; }
+  [[noreturn]] void fail(const std::string& what, bool may_be_an_echo) {
+    monitor_->fail(what, may_be_an_echo);
+  }
+
+  [[nodiscard]] int rank() const override { return started_.rank; }
   [[nodiscard]] const std::vector<Member>& members() const override { return members_; }
-  [[nodiscard]] std::optional<int> cuda_device() const override { return cuda_device_; }
-  Communicator& host() override { return host_ ? *host_ : *ucx_; }
-  Communicator& device() override { return device_ ? *device_ : *ucx_; }
+  [[nodiscard]] std::optional<int> cuda_device() const override { return started_.gpu.ordinal; }
+  Communicator& host() override { return communicators_.host(); }
+  Communicator& device() override { return communicators_.device(); }
   ncclComm* open_nccl() override;
   void together(const std::function<void()>& work) override;
   bool supervise(bool on) override;
-  void progress() override { ++pulse_.own; }
+  void progress() override { ++counters_.own; }
   void progress(const char* activity, std::int64_t step) override;
   [[nodiscard]] int stop_signal() const override;
 
  private:
-  void open_gpu(Device wanted, const Environment& environment, const char* for_cpus, Introduction& self);
-  [[nodiscard]] bool has_own_cores() const;
-  [[nodiscard]] bool nccl_can_serve() const;
-  [[nodiscard]] bool ucx_connects();
-  [[noreturn]] void stop_for(int culprit, const std::string& error, int status, bool everywhere);
-
-  health::Pulse pulse_;
-  Meeting meeting_;
+  comm::ProgressCounters counters_;
+  StartedRank started_;
   std::vector<Member> members_;
-  comm::GpuBackend* gpu_ = nullptr;
-  std::optional<int> cuda_device_;
-  // Destroyed from the last: the monitor outlives the GPU's work, and UCX outlives the farewells.
-  std::unique_ptr<Communicator> ucx_;
+  Communicators communicators_;
   std::unique_ptr<health::Monitor> monitor_;
-  std::unique_ptr<Communicator> device_, host_;
 };
 
 }  // namespace yoke::bootstrap

@@ -1,4 +1,4 @@
-// The conveniences that World builds on its host communicator.
+// World builds these conveniences on its host communicator.
 
 #include "yoke/world.hpp"
 
@@ -11,26 +11,21 @@
 #include <cstdio>
 #include <system_error>
 
-#include "runtime/bootstrap/introduction.hpp"
-#include "topology/indexes.hpp"
-#include "topology/process.hpp"
+#include "base/process.hpp"
+#include "runtime/bootstrap/rendezvous.hpp"
 
 namespace yoke {
 
-std::string describe(const Member& member) {
-  return fmt::format("{}, {}, CPUs {}{}", member.host, member.gpu.empty() ? "no GPU" : "GPU " + member.gpu,
-                     topology::format_indexes(member.cpus),
-                     member.spare_cpus.empty() ? "" : " (spare " + topology::format_indexes(member.spare_cpus) + ')');
+std::string module_path(const std::string& name) {
+  return installed_file("lib").string() + "/yoke/" + name + ".so";
 }
-
-std::string module_path(const std::string& name) { return installed_file("lib").string() + "/yoke/" + name + ".so"; }
 
 void World::say(const std::string& line) const {
   if (rank() == 0) yoke::say(line);
 }
 
 void World::stop(int status) {
-  // Once a rank has exited, Slurm may kill one that is still to speak.
+  // Once a rank has exited, Slurm may kill another that has yet to print its message.
   (void)std::fflush(nullptr);
   host().barrier();
   throw bootstrap::Stopped{status};
@@ -59,9 +54,13 @@ std::string World::broadcast(std::string text) {
 
 SharedMemory World::share(std::size_t bytes) {
   bytes = std::max<std::size_t>(bytes, 1);
-  const auto on_this_node = [&](const Member& member) { return member.node == members()[rank()].node; };
-  const auto leader = std::find_if(members().begin(), members().end(), on_this_node) - members().begin();
-  // A file in memory with no name, which the others open through /proc. Each rank makes one, in case they cannot.
+  const auto on_this_node = [&](const Member& member) {
+    return member.node == members()[rank()].node;
+  };
+  const auto leader =
+      std::find_if(members().begin(), members().end(), on_this_node) - members().begin();
+  // The node's ranks open its first rank's nameless file through /proc. Each rank makes a file, in
+  // case it cannot open that one.
   Descriptor file(memfd_create("yoke", MFD_CLOEXEC));
   if (!file || ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot make shared memory");
@@ -71,18 +70,24 @@ SharedMemory World::share(std::size_t bytes) {
     fstat(descriptor.get(), &status);
     return fmt::format(" {}:{}", status.st_dev, status.st_ino);
   };
-  const auto offer = gather(fmt::format("/proc/{}/fd/{}", getpid(), file.get()) + identity(file))[leader];
+  const auto offer =
+      gather(fmt::format("/proc/{}/fd/{}", getpid(), file.get()) + identity(file))[leader];
   bool first = true;
   if (rank() != leader) {
     // In another PID namespace, the path leads to something else.
-    Descriptor theirs(open(offer.substr(0, offer.find(' ')).c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK));
+    Descriptor theirs(
+        open(offer.substr(0, offer.find(' ')).c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK));
     first = !theirs || !offer.ends_with(identity(theirs));
     if (!first) file = std::move(theirs);
   }
-  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, file.get(), 0);
-  if (data == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "cannot map shared memory");
+  void* data =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, file.get(), 0);
+  if (data == MAP_FAILED) {
+    throw std::system_error(errno, std::generic_category(), "cannot map shared memory");
+  }
   host().barrier();
-  return {{static_cast<std::uint8_t*>(data), [bytes](void* mapped) { munmap(mapped, bytes); }}, first};
+  return {{static_cast<std::uint8_t*>(data), [bytes](void* mapped) { munmap(mapped, bytes); }},
+          first};
 }
 
 }  // namespace yoke

@@ -1,6 +1,7 @@
 #pragma once
 
-// The algorithms, apart from any transport. Each takes a logarithmic number of rounds and of peers.
+// These collective algorithms work over any transport. Each needs a logarithmic number of rounds
+// and of peers.
 
 #include <span>
 #include <vector>
@@ -11,7 +12,7 @@ namespace yoke::comm {
 
 using Bytes = std::span<std::byte>;
 
-/// Messages between two ranks arrive in order.
+/// Point-to-point links from this rank to the others. Messages between two ranks arrive in order.
 class Links {
  public:
   static constexpr int nobody = -1;
@@ -19,15 +20,16 @@ class Links {
   Links(int own_rank, int ranks) : rank(own_rank), size(ranks) {}
   virtual ~Links() = default;
 
-  /// Sends and receives at once, and returns when both are done. Either peer may be nobody.
+  /// Sends and receives at the same time, and returns when both are done. Either peer may be
+  /// `nobody`.
   virtual void transfer(int to, Bytes out, int from, Bytes in) = 0;
 
   const int rank, size;
   std::vector<std::byte> scratch;
 };
 
-/// Every element is summed in the same order, whatever its place and the buffer's size. So the way in which gradients
-/// are grouped into buckets does not change a bit of the result.
+/// Reduces every element in the same order, whatever its position and the buffer's size. So the
+/// grouping of gradients into buckets does not change any bit of the result.
 void all_reduce(Links& links, Buffer buffer, Reduction reduction);
 
 void broadcast(Links& links, Bytes data, int root);

@@ -6,18 +6,20 @@
 #include <memory>
 #include <string>
 
-#include "runtime/health/pulse.hpp"
-#include "topology/process.hpp"
+#include "base/process.hpp"
+#include "runtime/comm/progress.hpp"
 #include "yoke/communicator.hpp"
 
 struct ncclComm;
 
 namespace yoke::comm {
 
-/// Ends the job for a fault that no caller is waiting to hear of. Does not return.
+/// Ends the job because of an asynchronous error, which has no caller to throw to. It does not
+/// return.
 using Fail = std::function<void(const std::string&)>;
 
-/// All that needs CUDA or NCCL. It is a module of its own, loaded only by ranks that compute on a GPU.
+/// The interface to everything that needs CUDA or NCCL. Its implementation is a separate module,
+/// which only ranks that compute on a GPU load.
 class GpuBackend {
  public:
   struct Selected {
@@ -25,42 +27,55 @@ class GpuBackend {
     std::string pci;
   };
 
+  /// Version numbers as CUDA and NCCL encode them. `driver_cuda` is 0 if there is no driver.
   struct Versions {
-    int driver_cuda = 0, runtime = 0, nccl = 0;  ///< as they number themselves; the first is 0 with no driver
+    int driver_cuda = 0, runtime = 0, nccl = 0;
   };
 
   virtual ~GpuBackend() = default;
 
-  /// Opens no GPU.
+  /// Returns the versions without opening a GPU.
   [[nodiscard]] virtual Versions versions() const = 0;
 
-  /// Memory on the current GPU; and a copy to or from it, which is done when this returns.
+  /// Allocates memory on the current GPU.
   virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
+  /// Copies to or from GPU memory, and returns when the copy is done.
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
 
-  /// Makes the GPU at `pci` the current one, or else the one at `ordinal`. Throws if CUDA cannot use it.
+  /// Makes the GPU at the address `pci` the current device, or failing that the one at `ordinal`.
+  /// Throws if CUDA cannot use it.
   virtual Selected select(const std::string& pci, int ordinal) = 0;
 
-  /// The caller must live until every rank has connected with it.
+  /// Returns a new NCCL unique id. The calling process must live until every rank has connected
+  /// with it.
   virtual std::string unique_id() = 0;
 
-  virtual std::unique_ptr<Communicator> connect(const std::string& id, int rank, int size, health::Pulse& pulse,
-                                                Fail fail) = 0;
+  /// Collective. Returns a non-blocking NCCL communicator, which reports asynchronous errors to
+  /// `fail`.
+  virtual std::unique_ptr<Communicator> connect(const std::string& id, int rank, int size,
+                                                ProgressCounters& counters, Fail fail) = 0;
 
-  /// The same for a communicator that blocks, and is the caller's own.
-  virtual ncclComm* open_plain(const std::string& id, int rank, int size, health::Pulse& pulse) = 0;
+  /// Collective. Returns a plain, blocking NCCL communicator, which the caller owns.
+  virtual ncclComm* open_plain(const std::string& id, int rank, int size,
+                               ProgressCounters& counters) = 0;
 
-  /// Stops the kernels of the one from connect(). May never return.
+  /// Stops the kernels of the communicator that connect() returned. It may never return.
   virtual void abort() = 0;
+  /// Has that communicator's destructor leave NCCL open, for a process that is about to _exit().
+  /// NCCL would wait for ever on a CUDA graph that holds its collectives and is never destroyed.
+  virtual void leave_open() = 0;
 
-  /// A communicator for GPU memory that copies through `host`; or the other way round.
-  virtual std::unique_ptr<Communicator> through_host(Communicator& host, int size, health::Pulse& pulse) = 0;
-  virtual std::unique_ptr<Communicator> through_device(Communicator& device, int size, health::Pulse& pulse) = 0;
+  /// Returns a communicator for GPU memory that copies through `host`.
+  virtual std::unique_ptr<Communicator> through_host(Communicator& host, int size,
+                                                     ProgressCounters& counters) = 0;
+  /// Returns a communicator for host memory that copies through `device`.
+  virtual std::unique_ptr<Communicator> through_device(Communicator& device, int size,
+                                                       ProgressCounters& counters) = 0;
 };
 
 extern "C" GpuBackend* yoke_gpu_backend();
 
-/// Throws std::runtime_error if this installation has none.
+/// Loads the CUDA module. Throws std::runtime_error if this installation has none.
 inline GpuBackend& load_gpu_backend() {
   void* module = dlopen(installed_file("lib/yoke/cuda.so").c_str(), RTLD_NOW);
   if (module == nullptr) throw std::runtime_error(dlerror());

@@ -9,12 +9,14 @@ namespace {
 struct BFloat16 {
   std::uint16_t bits;
 
-  // Rounds to the nearest, and to even on a tie.
+  // Rounds to the nearest value, with ties to even.
   explicit BFloat16(float value) {
     const auto wide = std::bit_cast<std::uint32_t>(value);
     bits = std::isnan(value) ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
   }
-  explicit operator float() const { return std::bit_cast<float>(static_cast<std::uint32_t>(bits) << 16); }
+  explicit operator float() const {
+    return std::bit_cast<float>(static_cast<std::uint32_t>(bits) << 16);
+  }
 };
 
 template <class Stored, class Value = Stored>
@@ -23,13 +25,18 @@ void reduce_as(Buffer buffer, const void* other, Reduction reduction) {
     auto* __restrict mine = static_cast<Stored*>(buffer.data);
     const auto* __restrict theirs = static_cast<const Stored*>(other);
     for (std::size_t i = 0; i < buffer.count; ++i) {
-      mine[i] = static_cast<Stored>(combine(static_cast<Value>(mine[i]), static_cast<Value>(theirs[i])));
+      mine[i] =
+          static_cast<Stored>(combine(static_cast<Value>(mine[i]), static_cast<Value>(theirs[i])));
     }
   };
-  // A NaN wins on either side.
+  // Min and max propagate a NaN from either operand.
   if (reduction == Reduction::sum) apply([](Value a, Value b) { return a + b; });
-  if (reduction == Reduction::min) apply([](Value a, Value b) { return a < b || std::isnan(a) ? a : b; });
-  if (reduction == Reduction::max) apply([](Value a, Value b) { return a > b || std::isnan(a) ? a : b; });
+  if (reduction == Reduction::min) {
+    apply([](Value a, Value b) { return a < b || std::isnan(a) ? a : b; });
+  }
+  if (reduction == Reduction::max) {
+    apply([](Value a, Value b) { return a > b || std::isnan(a) ? a : b; });
+  }
 }
 
 }  // namespace

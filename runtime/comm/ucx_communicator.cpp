@@ -1,3 +1,11 @@
+// UcxLinks turns the transport into blocking point-to-point transfers, on which the algorithms of
+// collectives.cpp run. start_sum() only queues a buffer, and a worker thread all-reduces the queue
+// during the backward pass. Every blocking collective first takes the links and drains the queue
+// itself, so all ranks run their collectives in the same order.
+//
+// Caveats: after a failed transfer the transport is abandoned, and every later collective throws
+// the same error. The worker thread keeps its error for the next blocking call to throw.
+
 #include "runtime/comm/ucx_communicator.hpp"
 
 #include <fmt/format.h>
@@ -16,8 +24,9 @@ using namespace std::chrono_literals;
 
 class UcxLinks : public Links {
  public:
-  UcxLinks(std::unique_ptr<UcxTransport> transport, int own_rank, int ranks, health::Pulse& pulse)
-      : Links(own_rank, ranks), transport_(std::move(transport)), pulse_(pulse) {}
+  UcxLinks(std::unique_ptr<UcxTransport> transport, int own_rank, int ranks,
+           ProgressCounters& counters)
+      : Links(own_rank, ranks), transport_(std::move(transport)), counters_(counters) {}
 
   void transfer(int to, Bytes out, int from, Bytes in) override {
     try {
@@ -30,7 +39,7 @@ class UcxLinks : public Links {
         throw CommunicationError(
             fmt::format("rank {} is in another collective, or has a buffer of another size", from));
       }
-      if (receiving_.status != UCS_OK) lost(from, receiving_.status);
+      if (receiving_.status != UCS_OK) throw_link_failed(from, receiving_.status);
       sent += out.size();
     } catch (const CommunicationError& error) {
       failure_ = error.what();
@@ -39,8 +48,8 @@ class UcxLinks : public Links {
     }
   }
 
-  /// Throws again what a transfer has thrown.
-  void check() const {
+  /// Throws the error of an earlier transfer, if one has failed.
+  void rethrow_failure() const {
     if (!failure_.empty()) throw CommunicationError(failure_);
   }
 
@@ -48,41 +57,43 @@ class UcxLinks : public Links {
   std::atomic<std::uint64_t> sent = 0;
 
  private:
-  [[noreturn]] static void lost(int peer, ucs_status_t status) {
-    throw CommunicationError(fmt::format("the link to rank {} failed: {}", peer, ucs_status_string(status)));
+  [[noreturn]] static void throw_link_failed(int peer, ucs_status_t status) {
+    throw CommunicationError(
+        fmt::format("the link to rank {} failed: {}", peer, ucs_status_string(status)));
   }
 
   void wait(int to, int from) {
-    health::Wait wait(pulse_);
-    auto busy_at = health::Clock::now();
+    CollectiveWait wait(counters_);
+    auto busy_at = Clock::now();
     while (!sending_.done || (!receiving_.done && sending_.status == UCS_OK)) {
       if (transport_->progress()) {
-        busy_at = health::Clock::now();
-      } else if (!spin || health::Clock::now() > busy_at + 2ms) {
+        busy_at = Clock::now();
+      } else if (!spin || Clock::now() > busy_at + 2ms) {
         transport_->sleep(100ms);
         if (wait.expired()) {
-          throw CommunicationError(
-              fmt::format("no answer from rank {} in {} s", receiving_.done ? to : from, pulse_.timeout.count()));
+          throw CommunicationError(fmt::format("no answer from rank {} in {} s",
+                                               receiving_.done ? to : from,
+                                               counters_.timeout.count()));
         }
       }
     }
-    if (sending_.status != UCS_OK) lost(to, sending_.status);
+    if (sending_.status != UCS_OK) throw_link_failed(to, sending_.status);
   }
 
   std::unique_ptr<UcxTransport> transport_;
-  health::Pulse& pulse_;
+  ProgressCounters& counters_;
   UcxTransport::Transfer sending_, receiving_;
   std::string failure_;
 };
 
-/// Sums that were started wait in a queue. A thread of their own works it off, and so does the next blocking call.
 class UcxCommunicator : public Communicator {
  public:
-  UcxCommunicator(std::unique_ptr<UcxTransport> transport, int rank, int size, bool may_spin, health::Pulse& pulse)
-      : links_(std::move(transport), rank, size, pulse), may_spin_(may_spin) {}
+  UcxCommunicator(std::unique_ptr<UcxTransport> transport, int rank, int size, bool may_spin,
+                  ProgressCounters& counters)
+      : links_(std::move(transport), rank, size, counters), may_spin_(may_spin) {}
 
   void all_reduce(Buffer buffer, Reduction reduction, Stream /*stream*/) override {
-    const auto turn = catch_up(may_spin_);
+    const auto links_lock = lock_and_drain(may_spin_);
     comm::all_reduce(links_, buffer, reduction);
   }
 
@@ -90,18 +101,18 @@ class UcxCommunicator : public Communicator {
     if (root < 0 || root >= links_.size) {
       throw std::invalid_argument(fmt::format("there is no rank {} to broadcast from", root));
     }
-    const auto turn = catch_up(may_spin_);
+    const auto links_lock = lock_and_drain(may_spin_);
     comm::broadcast(links_, {static_cast<std::byte*>(data), bytes}, root);
   }
 
   void all_gather(const void* mine, void* all, std::size_t bytes, Stream /*stream*/) override {
-    const auto turn = catch_up(may_spin_);
+    const auto links_lock = lock_and_drain(may_spin_);
     comm::all_gather(links_, mine, {static_cast<std::byte*>(all), bytes * links_.size});
   }
 
   void barrier() override {
-    std::uint8_t nothing = 0;
-    all_reduce({&nothing, 1, DataType::uint8}, Reduction::max, nullptr);
+    std::uint8_t unused = 0;
+    all_reduce({&unused, 1, DataType::uint8}, Reduction::max, nullptr);
   }
 
   void start_sum(Buffer buffer, Stream /*stream*/) override {
@@ -111,17 +122,19 @@ class UcxCommunicator : public Communicator {
       queue_.push_back(buffer);
     }
     queued_.notify_one();
-    if (!worker_.joinable()) worker_ = std::jthread([this](const std::stop_token& stop) { work(stop); });
+    if (!worker_.joinable()) {
+      worker_ = std::jthread([this](const std::stop_token& stop) { run_worker(stop); });
+    }
   }
 
   [[nodiscard]] std::string_view backend() const override { return "ucx"; }
   [[nodiscard]] std::uint64_t bytes_sent() const override { return links_.sent; }
 
  private:
-  /// Takes the links, and finishes what is queued.
-  std::unique_lock<std::mutex> catch_up(bool spin) {
-    std::unique_lock turn(links_mutex_);
-    links_.check();
+  /// Locks the links, and runs the all-reduces that are queued. The caller keeps the lock.
+  std::unique_lock<std::mutex> lock_and_drain(bool spin) {
+    std::unique_lock links_lock(links_mutex_);
+    links_.rethrow_failure();
     links_.spin = spin;
     for (std::unique_lock lock(queue_mutex_); !queue_.empty(); lock.lock()) {
       const Buffer buffer = queue_.front();
@@ -129,15 +142,15 @@ class UcxCommunicator : public Communicator {
       lock.unlock();
       comm::all_reduce(links_, buffer, Reduction::sum);
     }
-    return turn;
+    return links_lock;
   }
 
-  void work(const std::stop_token& stop) {
+  void run_worker(const std::stop_token& stop) {
     try {
-      for (std::unique_lock lock(queue_mutex_); queued_.wait(lock, stop, [&] { return !queue_.empty(); });
-           lock.lock()) {
+      for (std::unique_lock lock(queue_mutex_);
+           queued_.wait(lock, stop, [&] { return !queue_.empty(); }); lock.lock()) {
         lock.unlock();
-        catch_up(false);  // this thread shares its core with the backward pass
+        lock_and_drain(false);  // this thread must not spin: the backward pass uses its core
       }
     } catch (const CommunicationError&) {
       return;  // the next blocking call throws it
@@ -154,9 +167,10 @@ class UcxCommunicator : public Communicator {
 
 }  // namespace
 
-std::unique_ptr<Communicator> ucx_communicator(std::unique_ptr<UcxTransport> transport, int rank, int size,
-                                               bool may_spin, health::Pulse& pulse) {
-  return std::make_unique<UcxCommunicator>(std::move(transport), rank, size, may_spin, pulse);
+std::unique_ptr<Communicator> ucx_communicator(std::unique_ptr<UcxTransport> transport, int rank,
+                                               int size, bool may_spin,
+                                               ProgressCounters& counters) {
+  return std::make_unique<UcxCommunicator>(std::move(transport), rank, size, may_spin, counters);
 }
 
 }  // namespace yoke::comm

@@ -11,16 +11,16 @@
 
 namespace yoke::comm {
 
-/// Tagged messages between ranks over UCX. A peer is connected when it is first sent to. One thread at a time may use
-/// it. Its calls throw CommunicationError.
+/// Sends tagged messages between ranks over UCX. It connects to a peer on the first send. Only one
+/// thread may use it at a time. Its calls throw CommunicationError.
 class UcxTransport {
  public:
   enum class Kind {
-    fast,      ///< shared memory and every fabric; a dead peer goes unnoticed
-    watchful,  ///< only transports that report a dead peer
+    fast,      ///< Uses shared memory and every fabric, but does not notice a dead peer.
+    watchful,  ///< Uses only the transports that report a dead peer.
   };
 
-  /// A send or a receive. It must stay where it is until it is done.
+  /// The state of a send or a receive. It must not be moved or destroyed until it is done.
   struct Transfer {
     bool done = false;
     ucs_status_t status = UCS_OK;
@@ -43,17 +43,18 @@ class UcxTransport {
   void send(int peer, std::uint64_t tag, const void* data, std::size_t bytes, Transfer& transfer);
   void receive(std::uint64_t tag, void* data, std::size_t bytes, Transfer& transfer);
 
-  /// Returns whether anything happened.
+  /// Advances the transfers, and returns whether anything happened.
   bool progress() { return ucp_worker_progress(worker_.get()) != 0; }
 
-  /// Sleeps until something may have happened, for at most `limit`.
+  /// Sleeps until UCX may have an event, or for `limit` at most.
   void sleep(std::chrono::milliseconds limit);
 
   [[nodiscard]] bool has_lost(int peer) const {
     return endpoints_.contains(peer) && lost_.contains(endpoints_.at(peer));
   }
 
-  /// For when transfers are still under way, which UCX would complete into memory that is gone.
+  /// Leaks the UCX worker and context. Call it when transfers are still pending, because UCX would
+  /// otherwise complete them into memory that has been freed.
   void abandon();
 
  private:
@@ -63,7 +64,7 @@ class UcxTransport {
   std::unique_ptr<ucp_context, decltype(&ucp_cleanup)> context_{nullptr, ucp_cleanup};
   std::unique_ptr<ucp_worker, decltype(&ucp_worker_destroy)> worker_{nullptr, ucp_worker_destroy};
   int wake_fd_ = -1;
-  int refusals_ = 0;
+  int arm_failures_ = 0;
   std::vector<Peer> peers_;
   std::map<int, ucp_ep_h> endpoints_;
   std::set<ucp_ep_h> lost_;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <functional>
 #include <list>
 #include <memory>
@@ -10,78 +9,79 @@
 #include <thread>
 #include <vector>
 
+#include "runtime/comm/progress.hpp"
 #include "runtime/comm/ucx_transport.hpp"
-#include "runtime/health/pulse.hpp"
+#include "runtime/health/failure_detector.hpp"
+#include "runtime/health/stall.hpp"
 
 namespace yoke::health {
 
-/// A thread that ends the job when a rank fails, and says which.
-///
-/// The ranks form a ring, and each sends heartbeats to its two neighbours. A rank that dies or falls silent is named by
-/// the next one. A rank that is alive, is not waiting for others and makes no progress names itself. Either way, the
-/// verdict travels round the ring, and every process exits with status 1.
+/// A thread that feeds failure detectors, and ends the job step when a rank fails. It says which.
 class Monitor {
  public:
   struct Setup {
     int rank = 0;
-    std::vector<std::string> names;                 ///< of all ranks, as in "rank 1 on n1 (GPU 0000:06:00.0)"
-    std::unique_ptr<comm::UcxTransport> transport;  ///< with none, a rank watches only itself
-    std::function<void()> before_exit;              ///< given two seconds
+    std::vector<std::string> names;  ///< Each is like "rank 1 on n1 (GPU 0000:06:00.0)".
+    std::unique_ptr<comm::UcxTransport> transport;  ///< Without one, a rank watches only itself.
+    std::function<void()> before_exit;              ///< It is given two seconds.
   };
 
-  Monitor(Setup setup, Pulse& pulse);
+  Monitor(Setup setup, comm::ProgressCounters& counters);
 
-  /// Leaves the ring in good order, once the neighbours do. Without supervision it waits only two seconds for them.
+  /// Leaves the ring once the neighbours do. An unsupervised rank waits only two seconds for them.
   ~Monitor();
 
-  /// Ends the job for a fault of this rank. If it `may_be_an_echo` of another rank's, that one gets time to be named.
+  /// Ends the job step for a fault of this rank. If the fault `may_be_an_echo` of another rank's,
+  /// that rank is given time to be named first.
   [[noreturn]] void fail(const std::string& what, bool may_be_an_echo);
 
  private:
+  using Clock = comm::Clock;
   enum class State : std::uint8_t { running, leaving, failed };
 
-  struct Beat {
+  struct Heartbeat {
     int rank = 0;
     State state = State::running;
-    std::uint64_t news = 0;  ///< grows while any rank makes progress
-    std::int64_t step = 0;
-    std::array<char, 32> activity{"start-up"};
+    std::uint64_t job_progress = 0;  ///< It grows while any rank makes progress.
+    comm::Activity activity{};
   };
 
   struct Neighbour {
     int rank;
-    Patience silence;
-    Beat last{};
-    std::uint64_t beats = 0;
+    FailureDetector detector;
+    Heartbeat last{};
     std::optional<Clock::time_point> lost_at{};
   };
 
   struct Outgoing {
-    Beat beat;
+    Heartbeat beat;
     comm::UcxTransport::Transfer transfer;
   };
 
   void watch();
   bool listen();
   void send(State state);
-  void judge(Neighbour& neighbour);
-  void judge_self();
+  void check_neighbour(Neighbour& neighbour);
+  void check_self();
   [[nodiscard]] bool may_leave(Clock::time_point since) const;
-  [[nodiscard]] Beat own_beat(State state) const;
-  void linger(Clock::duration time);
-  [[noreturn]] void end_job(const Beat& culprit, const std::string& what);
+  [[nodiscard]] Heartbeat own_beat(State state) const;
+  void listen_for(Clock::duration time);
+  [[noreturn]] void end_job(const Heartbeat& culprit, const std::string& what);
   [[noreturn]] void exit();
 
   Setup setup_;
-  Pulse& pulse_;
-  std::vector<Neighbour> neighbours_;  ///< the previous rank first
-  Beat incoming_;
+  comm::ProgressCounters& counters_;
+  std::vector<Neighbour> neighbours_;  ///< The previous rank comes first.
+  Heartbeat incoming_;
   comm::UcxTransport::Transfer receiving_;
   std::list<Outgoing> outgoing_;
   const Clock::time_point started_ = Clock::now();
-  std::uint64_t news_ = 0;
-  Patience stall_, deserted_{std::chrono::seconds(5)};
-  std::uint64_t ticks_waiting_ = 0, ticks_not_waiting_ = 0;  ///< which keep stall_ and deserted_ from running out
+  std::uint64_t job_progress_ = 0;
+  FailureDetector self_;
+  comm::StallTimer deserted_{std::chrono::seconds(5)};
+  std::uint64_t ticks_not_waiting_ = 0;  ///< It keeps deserted_ from running out.
+  FailureDetector::Beat last_own_beat_;
+  std::optional<StallObserver> stall_observer_;
 
   std::atomic<bool> leaving_ = false;
   std::mutex fault_mutex_;

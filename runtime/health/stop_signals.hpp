@@ -2,16 +2,18 @@
 
 namespace yoke::health {
 
-/// Holds back USR1 and USR2, across exec too. Before there is anything to save, the others may simply end the process.
+/// Blocks SIGUSR1 and SIGUSR2, also across exec. The other stop signals may simply end the process,
+/// because there is nothing to save yet.
 void defer_stop_signals();
 
-/// From here on, the signals that ask a job to stop are only noted.
+/// Installs handlers that only record the stop signals: TERM, INT, HUP, USR1, USR2, and PIPE if
+/// that would end the process. A second INT, seconds after the first, still ends it.
 void catch_stop_signals();
 
-/// Gives them back the effect that they had. One that was noted is forgotten.
+/// Restores the previous actions of the stop signals, and forgets any signal that was recorded.
 void release_stop_signals();
 
-/// The last of them, or 0.
+/// Returns the last stop signal that was recorded, or 0.
 int last_stop_signal();
 
 }  // namespace yoke::health

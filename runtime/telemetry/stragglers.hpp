@@ -7,41 +7,50 @@
 
 namespace yoke::telemetry {
 
-/// Finds the ranks whose own work is slower than the others' nearly every time that it is measured. Noise slows each
-/// rank now and then, and so does not count.
-class Stragglers {
+/// Finds stragglers: the ranks whose own work is slower than the other ranks' in nearly every
+/// measurement. Noise slows each rank only now and then, so it does not count.
+class StragglerDetector {
  public:
-  /// A rank is slow when it takes `factor` times as long as the median rank.
-  Stragglers(int ranks, double factor) : ranks_(ranks), factor_(factor) {}
+  /// A rank is slow in a measurement if it takes over `factor` times as long as the median rank.
+  explicit StragglerDetector(int ranks, double factor = 1.5) : ranks_(ranks), factor_(factor) {}
 
-  /// Returns the ranks that have now been slow for a while, each only once.
+  /// Adds a measurement. Returns the ranks that were slow in 18 of the last 20, but each rank only
+  /// once.
   std::vector<int> add(std::span<const double> seconds_per_sample) {
-    const double usual = median(seconds_per_sample);
+    const double median_time = median(seconds_per_sample);
     if (*std::ranges::min_element(seconds_per_sample) <= 0) return {};  // a rank had no samples
-    ++measured_;
-    std::vector<int> fresh;
+    std::vector<bool> slow;
+    for (const double seconds : seconds_per_sample) slow.push_back(seconds > factor_ * median_time);
+    return add_findings(slow);
+  }
+
+  /// Does as add() for a measurement in which the caller has found the slow ranks.
+  std::vector<int> add_findings(const std::vector<bool>& slow) {
+    ++measurements_;
+    std::vector<int> newly_slow;
     for (std::size_t i = 0; i < ranks_.size(); ++i) {
       auto& rank = ranks_[i];
-      (rank.recent <<= 1)[0] = seconds_per_sample[i] > factor_ * usual;
-      rank.slow += rank.recent[0] ? 1 : 0;
-      if (rank.named || rank.recent.count() + 2 < rank.recent.size()) continue;
-      rank.named = true;
-      fresh.push_back(static_cast<int>(i));
+      rank.recent <<= 1;
+      rank.recent[0] = slow[i];
+      if (rank.recent[0]) ++rank.slow;
+      if (rank.reported || rank.recent.count() + 2 < rank.recent.size()) continue;
+      rank.reported = true;
+      newly_slow.push_back(static_cast<int>(i));
     }
-    return fresh;
+    return newly_slow;
   }
 
-  /// Those that were slow in four of five measurements.
-  [[nodiscard]] std::vector<int> throughout() const {
-    return those([&](const Rank& rank) { return is_mostly_slow(rank); });
+  /// Returns the ranks that were slow in four fifths of all measurements, once there are eight.
+  [[nodiscard]] std::vector<int> slow_throughout() const {
+    return ranks_where([&](const Rank& rank) { return is_mostly_slow(rank); });
   }
 
-  /// The same, and those that add() has returned.
-  [[nodiscard]] std::vector<int> at_some_time() const {
-    return those([&](const Rank& rank) { return rank.named || is_mostly_slow(rank); });
+  /// Returns the ranks of slow_throughout(), and those that add() has returned.
+  [[nodiscard]] std::vector<int> slow_at_some_time() const {
+    return ranks_where([&](const Rank& rank) { return rank.reported || is_mostly_slow(rank); });
   }
 
-  /// Of two, the lower.
+  /// Returns the median. Of two middle values, it returns the lower.
   static double median(std::span<const double> values) {
     std::vector sorted(values.begin(), values.end());
     const auto middle = sorted.begin() + (std::ssize(sorted) - 1) / 2;
@@ -53,13 +62,15 @@ class Stragglers {
   struct Rank {
     std::bitset<20> recent;
     long slow = 0;
-    bool named = false;
+    bool reported = false;
   };
 
-  [[nodiscard]] bool is_mostly_slow(const Rank& rank) const { return measured_ >= 8 && 5 * rank.slow >= 4 * measured_; }
+  [[nodiscard]] bool is_mostly_slow(const Rank& rank) const {
+    return measurements_ >= 8 && 5 * rank.slow >= 4 * measurements_;
+  }
 
   template <class Test>
-  [[nodiscard]] std::vector<int> those(Test test) const {
+  [[nodiscard]] std::vector<int> ranks_where(Test test) const {
     std::vector<int> found;
     for (std::size_t i = 0; i < ranks_.size(); ++i) {
       if (test(ranks_[i])) found.push_back(static_cast<int>(i));
@@ -69,7 +80,7 @@ class Stragglers {
 
   std::vector<Rank> ranks_;
   double factor_;
-  long measured_ = 0;
+  long measurements_ = 0;
 };
 
 }  // namespace yoke::telemetry

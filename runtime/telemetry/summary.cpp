@@ -4,25 +4,21 @@
 
 #include <cmath>
 
+#include "runtime/telemetry/time_json.hpp"
+
 namespace yoke {
 namespace {
 
 using Json = nlohmann::ordered_json;
+using telemetry::time_split_json;
 
-Json time_of(const TimeSplit& time) {
-  return {{"data", time.data},
-          {"compute", time.compute},
-          {"communication", time.communication},
-          {"waiting", time.waiting},
-          {"saving", time.saving}};
+/// Returns the run's telemetry, or null until there has been a training step.
+const Telemetry* telemetry_with_steps(const Summary& summary) {
+  if (summary.telemetry == nullptr || summary.telemetry->steps() <= 0) return nullptr;
+  return summary.telemetry;
 }
 
-/// Null until there has been a step.
-const Telemetry* times_of(const Summary& summary) {
-  return summary.telemetry != nullptr && summary.telemetry->steps() > 0 ? summary.telemetry : nullptr;
-}
-
-Json ranks_of(World& world, const Summary& summary) {
+Json ranks_json(World& world, const Summary& summary) {
   auto ranks = Json::array();
   for (int rank = 0; rank < world.size(); ++rank) {
     const auto& member = world.members()[rank];
@@ -32,35 +28,38 @@ Json ranks_of(World& world, const Summary& summary) {
                      {"cpus", member.cpus},
                      {"spare_cpus", member.spare_cpus},
                      {"batch", summary.batches.at(rank)}});
-    if (const auto* times = times_of(summary)) {
-      const auto& record = times->ranks()[rank];
-      const bool counted = world.device().backend() == "ucx";
-      ranks.back().update(
-          {{"samples", std::llround(record.samples)},
-           {"time", time_of(record.time)},
-           {"bytes_per_step",
-            counted ? Json(std::llround(record.bytes_sent / static_cast<double>(times->steps()))) : Json()}});
+    if (const auto* telemetry = telemetry_with_steps(summary)) {
+      const auto& record = telemetry->ranks()[rank];
+      Json bytes_per_step;  // stays null unless the backend counts bytes
+      if (world.device().backend() == "ucx") {
+        bytes_per_step = std::llround(record.bytes_sent / static_cast<double>(telemetry->steps()));
+      }
+      ranks.back().update({{"samples", std::llround(record.samples)},
+                           {"time", time_split_json(record.time)},
+                           {"bytes_per_step", bytes_per_step},
+                           {"suspended", telemetry->interference()[rank].suspended},
+                           {"queued", telemetry->interference()[rank].queued}});
     }
     if (!summary.digests.empty()) ranks.back()["weights_digest"] = summary.digests.at(rank);
   }
   return ranks;
 }
 
-Json results_of(const Summary& summary) {
+Json results_json(const Summary& summary) {
   Json results{{"steps", summary.steps},
                {"samples_seen", summary.samples_seen},
                {"train_loss", summary.train_loss ? Json(*summary.train_loss) : Json()},
                {"images_per_second", 0.0},
                {"stragglers", Json::array()},
                {"seconds", 0.0},
-               {"time", time_of({})},
+               {"time", time_split_json({})},
                {"verdict", nullptr}};
-  if (const auto* times = times_of(summary)) {
-    const auto verdict = times->verdict();
-    results.update({{"images_per_second", times->samples_per_second()},
-                    {"stragglers", times->stragglers()},
-                    {"seconds", times->seconds()},
-                    {"time", time_of(mean_time(times->ranks()))},
+  if (const auto* telemetry = telemetry_with_steps(summary)) {
+    const auto verdict = telemetry->verdict();
+    results.update({{"images_per_second", telemetry->samples_per_second()},
+                    {"stragglers", telemetry->stragglers()},
+                    {"seconds", telemetry->seconds()},
+                    {"time", time_split_json(mean_time(telemetry->ranks()))},
                     {"verdict", {{"cause", verdict.cause}, {"lines", verdict.lines}}}});
   }
   return results;
@@ -83,8 +82,8 @@ std::string to_json(World& world, const Summary& summary) {
               {"peak_lr", summary.peak_rate},
               {"resumed_from_step", summary.resumed_from_step}});
   all.update(Json::parse(summary.more));
-  if (!summary.status.empty()) all.update(results_of(summary));
-  all["ranks"] = ranks_of(world, summary);
+  if (!summary.status.empty()) all.update(results_json(summary));
+  all["ranks"] = ranks_json(world, summary);
   return all.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 

@@ -7,13 +7,15 @@
 
 namespace yoke::telemetry {
 
-/// trace.json: the spans of all ranks in Chrome's trace format, on rank 0's clock. It is whole JSON after every add().
+/// Writes trace.json, which has the spans of all ranks in Chrome's trace format, on rank 0's clock.
+/// The file is valid JSON after every add().
 class Trace {
  public:
-  /// Collective. An earlier start's file is renamed.
+  /// Collective. Renames the trace of an earlier start, if there is one.
   Trace(World& world, const std::filesystem::path& folder, std::int64_t step);
 
-  /// Collective. The spans begin with the step after `step`; `communication` is that part of each exchange.
+  /// Collective. `spans` begins with the training step after `step`. `communication` gives, for
+  /// each exposed all-reduce, the seconds that were not spent waiting for slower ranks.
   void add(std::span<const Span> spans, std::int64_t step, std::span<const double> communication);
 
  private:

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# Describes this machine's real cores, with made-up GPUs, as hwloc XML.
+# Describes this machine's real cores, with emulated GPUs, as hwloc XML.
 
-# Prints the CPUs that this process may use, a core to a line: "0 64".
+# Prints the CPUs that this process may use, with one line for each core, such as "0 64".
 usable_cores() {
   local allowed
   allowed=$(awk '/^Cpus_allowed_list/ { print $2 }' /proc/self/status)
@@ -16,11 +16,11 @@ usable_cores() {
     END { for (i = 0; i < n; i++) print substr(cpus[order[i]], 2) }'
 }
 
-# Prints the attributes that say which of the given CPUs an object covers.
-covering() {
+# Prints the cpuset and nodeset attributes of an hwloc object that covers the given CPUs.
+cpuset_attributes() {
   local cpu i words=() mask=
   for cpu; do words[cpu / 32]=$((${words[cpu / 32]:-0} | 1 << cpu % 32)); done
-  for i in "${!words[@]}"; do :; done
+  for i in "${!words[@]}"; do :; done # leaves the highest index in i
   for (( ; i >= 0; i--)); do printf -v mask '%s,0x%08x' "$mask" "${words[i]:-0}"; done
   echo "cpuset=\"${mask#,}\" complete_cpuset=\"${mask#,}\" nodeset=\"0x1\" complete_nodeset=\"0x1\""
 }
@@ -30,21 +30,24 @@ covering() {
 emulated_package() {
   local index=$1 gpu=$2 end=$3 core cpu
   shift 3
-  echo "<object type=\"Package\" os_index=\"$index\" $(covering $*)>"
+  echo "<object type=\"Package\" os_index=\"$index\" $(cpuset_attributes $*)>"
   for core; do
-    echo "<object type=\"Core\" os_index=\"${core%% *}\" $(covering $core)>"
-    for cpu in $core; do echo "<object type=\"PU\" os_index=\"$cpu\" $(covering "$cpu")/>"; done
+    echo "<object type=\"Core\" os_index=\"${core%% *}\" $(cpuset_attributes $core)>"
+    for cpu in $core; do
+      echo "<object type=\"PU\" os_index=\"$cpu\" $(cpuset_attributes "$cpu")/>"
+    done
     echo '</object>'
   done
   for (( ; gpu < end; gpu++)); do
-    printf '<object type="PCIDev" pci_busid="0000:%02x:00.0" pci_type="0302 [10de:0000] [0000:0000] 00"/>\n' $((gpu + 1))
+    printf '<object type="PCIDev" pci_busid="0000:%02x:00.0" ' $((gpu + 1))
+    echo 'pci_type="0302 [10de:0000] [0000:0000] 00"/>'
   done
   echo '</object>'
 }
 
 # emulated_topology GPUS
-# The wiring is crossed: the first half of the GPUs is near the second half of the cores, so a binding
-# that merely counts upwards shows as wrong.
+# The first half of the GPUs is near the second half of the cores. So a binding that merely counts
+# upwards shows up as wrong.
 # shellcheck disable=SC2048,SC2086
 emulated_topology() {
   local gpus=$1 cores half
@@ -53,8 +56,8 @@ emulated_topology() {
   echo '<?xml version="1.0" encoding="UTF-8"?>'
   echo '<!DOCTYPE topology SYSTEM "hwloc2.dtd">'
   echo '<topology version="2.0">'
-  echo "<object type=\"Machine\" os_index=\"0\" $(covering ${cores[*]})>"
-  echo "<object type=\"NUMANode\" os_index=\"0\" $(covering ${cores[*]})/>"
+  echo "<object type=\"Machine\" os_index=\"0\" $(cpuset_attributes ${cores[*]})>"
+  echo "<object type=\"NUMANode\" os_index=\"0\" $(cpuset_attributes ${cores[*]})/>"
   if ((half == 0)); then
     emulated_package 0 0 "$gpus" "${cores[@]}"
   else

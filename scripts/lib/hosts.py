@@ -1,7 +1,9 @@
-"""Runs each rank on a test host of its own: a network namespace, joined by veth to a bridge in the first.
+"""Runs each rank on its own test host, which is a network namespace.
 
-Start it as on_test_hosts in tests/system/harness.py does. Host 1's link goes silent once a file named "cut"
-appears. LINK_RATE, such as 1gbit, is the speed of every link, except that SLOW_HOST's is SLOW_RATE.
+A veth pair joins each host to a bridge in the original namespace. Start this script as
+on_test_hosts in tests/system/harness.py does. Host 1's link goes silent once a file named "cut"
+appears. LINK_RATE, such as 1gbit, is the bandwidth of every link, except that SLOW_HOST's link gets
+SLOW_RATE.
 """
 
 import ctypes
@@ -24,15 +26,15 @@ def in_background(function: Callable[..., None], *arguments: socket.socket) -> N
     threading.Thread(target=function, args=arguments, daemon=True).start()
 
 
-def pump(source: socket.socket, target: socket.socket) -> None:
+def forward(source: socket.socket, target: socket.socket) -> None:
     while data := source.recv(65536):
         target.sendall(data)
 
 
 def relay(listener: socket.socket, server: socket.socket) -> None:
     client = listener.accept()[0]
-    in_background(pump, client, server)
-    pump(server, client)
+    in_background(forward, client, server)
+    forward(server, client)
 
 
 def cut_when_told() -> None:
@@ -41,18 +43,19 @@ def cut_when_told() -> None:
     run("ip address flush dev host1")
 
 
-def slow_down(device: str) -> None:
+def limit_bandwidth(device: str) -> None:
     rate = os.environ.get("SLOW_RATE" if os.environ.get("SLOW_HOST") == str(rank) else "LINK_RATE")
     if rate:
         run(f"tc qdisc add dev {device} root tbf rate {rate} burst 256k latency 50ms")
 
 
 rank = int(os.environ["RANK"])
-# PMIx listens on the first namespace's loopback, so the connection is made before leaving it.
+# PMIx listens on the original namespace's loopback, so this connects before it leaves that
+# namespace.
 address = ("127.0.0.1", int(os.environ["PMIX_SERVER_URI4"].rsplit(":", 1)[1]))
 server = socket.create_connection(address)
 run(f"ip link add name port{rank} up master switch type veth peer name host{rank}")
-slow_down(f"port{rank}")
+limit_bandwidth(f"port{rank}")
 handing_over = subprocess.Popen(
     ["sh", "-c", f"read _; ip link set host{rank} netns {os.getpid()}"], stdin=subprocess.PIPE
 )
@@ -61,12 +64,16 @@ handing_over.communicate(b"\n")
 run("ip link set lo up")
 run(f"ip address add 10.99.0.{rank + 1}/24 dev host{rank}")
 run(f"ip link set host{rank} up")
-slow_down(f"host{rank}")
+limit_bandwidth(f"host{rank}")
 in_background(relay, socket.create_server(address), server)
 if rank == 1:
     in_background(cut_when_told)
-# A file system of its own, where UCX looks for interfaces.
-script = 'mount -t sysfs sysfs /sys; until grep -q up /sys/class/net/$0/operstate; do sleep 0.02; done; exec "$@"'
+# The rank mounts its own sysfs, because UCX looks for network interfaces there.
+script = (
+    "mount -t sysfs sysfs /sys; "
+    "until grep -q up /sys/class/net/$0/operstate; do sleep 0.02; done; "
+    'exec "$@"'
+)
 command = ["unshare", "-m", "sh", "-ec", script, f"host{rank}", *sys.argv[1:]]
 own = {"UCX_TLS": "tcp", "GROUP_RANK": str(rank), "LOCAL_RANK": "0"}
 own |= dict.fromkeys(("UCX_NET_DEVICES", "SLURMD_NODENAME"), f"host{rank}")

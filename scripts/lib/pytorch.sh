@@ -1,18 +1,22 @@
-# shellcheck shell=bash disable=SC2154 # $cache belongs to common.sh
-# Finds the user's PyTorch, or installs a private one.
+# shellcheck shell=bash disable=SC2154 # common.sh sets $cache.
+# These functions find the user's PyTorch, or install a private one.
 
 torch_version=2.11.0
 
-# Prints the folder of the torch package that PYTHON would import, without the seconds that importing takes.
-torch_of() { "$1" -c 'import importlib.util as u; print(*u.find_spec("torch").submodule_search_locations)' 2>/dev/null; }
+# `torch_of PYTHON` prints the folder of the torch package that PYTHON would import. It does not
+# import the package, which would take seconds.
+torch_of() {
+  local code='import importlib.util as u; print(*u.find_spec("torch").submodule_search_locations)'
+  "$1" -c "$code" 2>/dev/null
+}
 
-# Whether a GPU here is too old for the default wheel's CUDA 13, which needs driver 580 and Turing.
+# Succeeds if a GPU is too old for the default wheel's CUDA 13, which needs driver 580 and Turing.
 needs_cuda_12() {
   nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null |
     awk -F, '$1 + 0 > 0 && ($1 + 0 < 580 || $2 + 0 < 7.5) { old = 1 } END { exit !old }'
 }
 
-# Sets $python to an interpreter that imports it.
+# Installs the private PyTorch if it is missing, and sets $python to an interpreter that imports it.
 install_private_torch() {
   local home=$cache/torch-$torch_version index=()
   python=$home/bin/python
@@ -22,13 +26,14 @@ install_private_torch() {
   install_missing
   say "about to install PyTorch $torch_version (about 5 GB) in $home"
   python3 -m venv --clear "$home"
-  "$home/bin/python" -m pip install --quiet --disable-pip-version-check "torch==$torch_version" "${index[@]}"
-  "$home/bin/python" -m pip install --quiet --disable-pip-version-check numpy
+  local install=("$home/bin/python" -m pip install --quiet --disable-pip-version-check)
+  "${install[@]}" "torch==$torch_version" "${index[@]}"
+  "${install[@]}" numpy
   touch "$home/complete"
 }
 
 # Sets $torch to a folder with LibTorch's include/ and lib/.
-# shellcheck disable=SC2034 # read by the caller
+# shellcheck disable=SC2034 # The caller reads $torch.
 find_or_install_torch() {
   python=$(command -v python3 || true)
   if [[ -n ${YOKE_TORCH:-} ]]; then
@@ -42,16 +47,27 @@ find_or_install_torch() {
   fi
 }
 
-# Sets $test_packages to a folder with what the system tests import. The user's own environment is not touched.
+# Sets $test_packages to a folder with the packages that the system tests import. The user's own
+# environment is not touched.
 install_test_packages() {
   torch_of "$python" >/dev/null || install_private_torch
-  local minor install=("$python" -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --upgrade)
-  minor=$("$python" -c 'from importlib.metadata import version; print(version("torch").split(".")[1])')
-  test_packages=$cache/test-packages-torch2.$minor-$("$python" -c 'import sys; print(sys.implementation.cache_tag)')
-  [[ ! -e $test_packages/complete || ! -d $test_packages/tensorboard ]] || return 0
-  say "about to install pytest, NumPy, Pillow, safetensors, TensorBoard and torchvision in $test_packages"
-  "${install[@]}" --target "$test_packages" pytest numpy pillow safetensors tensorboard
-  # Up to PyTorch 2.14, each release has a torchvision of its own. That one serves later releases too.
+  local install=("$python" -m pip install --quiet --disable-pip-version-check --no-warn-conflicts
+    --upgrade)
+  local minor python_tag
+  minor=$("$python" -c 'from importlib.metadata import version
+print(version("torch").split(".")[1])')
+  python_tag=$("$python" -c 'import sys; print(sys.implementation.cache_tag)')
+  test_packages=$cache/test-packages-torch2.$minor-$python_tag
+  [[ ! -e $test_packages/complete || ! -d $test_packages/lightning ]] || return 0
+  local names="pytest, NumPy, Pillow, safetensors, TensorBoard, transformers, Accelerate,"
+  names+=" Lightning and torchvision"
+  say "about to install $names in $test_packages"
+  "${install[@]}" --target "$test_packages" pytest numpy pillow safetensors tensorboard transformers
+  # Up to PyTorch 2.14, each release has a torchvision of its own. The torchvision of 2.14 serves
+  # later releases too.
   "${install[@]}" --target "$test_packages" --no-deps "torchvision<0.$((minor + 16))"
+  # With their dependencies, these would bring a second PyTorch.
+  "${install[@]}" --target "$test_packages" --no-deps accelerate psutil lightning \
+    lightning-utilities torchmetrics
   touch "$test_packages/complete"
 }

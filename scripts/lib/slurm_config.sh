@@ -1,7 +1,8 @@
 # shellcheck shell=bash disable=SC2154 # the settings belong to scripts/cluster
 # Writes the private cluster's configuration into $dir.
 
-# Prints the first of COUNT consecutive ports that nothing listens on, below the kernel's ephemeral range.
+# free_ports COUNT: prints the first of COUNT consecutive unused ports, below the kernel's ephemeral
+# range.
 free_ports() {
   local count=$1 first port used
   used=$(cat /proc/net/tcp /proc/net/tcp6 2>/dev/null || true)
@@ -15,25 +16,28 @@ free_ports() {
   done
 }
 
-# Prints a folder of Slurm's plugins that lacks PMIx.
+# Makes a folder with all of Slurm's plugins except PMIx, and prints its path.
 plugins_without_pmix() {
   local installed
   installed=$(ldd "$(command -v srun)" | awk '/libslurmfull/ { print $3 }')
   mkdir "$dir/plugins"
-  find "$(dirname "$installed")" -maxdepth 1 -name '*.so' ! -name 'mpi_pmix*' -exec ln -st "$dir/plugins" {} +
+  find "$(dirname "$installed")" -maxdepth 1 -name '*.so' ! -name 'mpi_pmix*' \
+    -exec ln -st "$dir/plugins" {} +
   echo "$dir/plugins"
 }
 
 # node_lines NAME PORT GPUS: adds a node to slurm.conf and its GPUs to gres.conf.
 node_lines() {
   local name=$1 port=$2 count=$3 gpu device resources='' shape
-  shape=$(slurmd -C 2>/dev/null | grep -oE '(CPUs|Boards|SocketsPerBoard|CoresPerSocket|ThreadsPerCore)=[0-9]+' | xargs)
+  shape=$(slurmd -C 2>/dev/null |
+    grep -oE '(CPUs|Boards|SocketsPerBoard|CoresPerSocket|ThreadsPerCore)=[0-9]+' | xargs)
   ((cores == host_cores)) || shape="CPUs=$cores Sockets=1 CoresPerSocket=$cores ThreadsPerCore=1"
   for ((gpu = 0; gpu < count; gpu++)); do
     # Slurm sets the GPU variables only for device files.
     device=${devices[gpu]:-$dir/dev/gpu$gpu}
     [[ -e $device ]] || ln -s /dev/null "$device"
-    echo "NodeName=$name Name=gpu Type=$gpu_type File=$device Flags=nvidia_gpu_env" >>"$dir/gres.conf"
+    echo "NodeName=$name Name=gpu Type=$gpu_type File=$device Flags=nvidia_gpu_env" \
+      >>"$dir/gres.conf"
   done
   ((count == 0)) || resources="Gres=gpu:$gpu_type:$count"
   if ((count > 0 && shards > 0)); then
@@ -42,8 +46,8 @@ node_lines() {
   fi
   echo "NodeName=$name Name=scratch Count=100 Flags=CountOnly" >>"$dir/gres.conf"
   resources="${resources:-Gres=}${resources:+,}scratch:100"
-  echo "NodeName=$name NodeHostname=$host NodeAddr=$address Port=$port $shape RealMemory=$memory $resources" \
-    >>"$dir/slurm.conf"
+  echo "NodeName=$name NodeHostname=$host NodeAddr=$address Port=$port" \
+    "$shape RealMemory=$memory $resources" >>"$dir/slurm.conf"
 }
 
 write_slurm_config() {
@@ -60,6 +64,8 @@ write_slurm_config() {
 ClusterName=yoke
 SlurmctldHost=$host($address)
 SlurmctldPort=$port
+# A job step's MASTER_PORT follows from its job's id, so clusters on one machine must not share ids.
+FirstJobId=$port
 SlurmUser=$(id -un)
 SlurmdUser=$(id -un)
 AuthInfo=socket=$dir/munge.socket,cred_expire=5

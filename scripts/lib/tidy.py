@@ -1,4 +1,8 @@
-"""tidy.py CLANG_TIDY BUILD CACHE: lints every compiled file, but not again what has passed as it is."""
+"""tidy.py CLANG_TIDY BUILD CACHE lints every compiled file, unless it has passed as it is.
+
+Most of clang-tidy's time goes on headers, so it takes the batches of the unity build. A batch's
+files are pasted into one, because some checks look only at the main file.
+"""
 
 import hashlib
 import json
@@ -7,45 +11,79 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+CONFIG = ROOT / ".clang-tidy"
+# Clang does not know all of GCC's warnings, and finds deprecated calls in GCC 12's own library.
+FOR_CLANG = ["-Wno-unknown-warning-option", "-Wno-deprecated"]
 
 
-def compiler_flags(entry: dict[str, str]) -> list[str]:
-    """Without the file names, GCC's precompiled header, and its OpenMP."""
-    command = re.sub(
-        r" -o \S+| -c \S+| -Winvalid-pch| -include \S+cmake_pch\S+| -Werror| -fopenmp", "", entry["command"]
-    )
-    return shlex.split(command)
+@dataclass
+class Batch:
+    sources: list[Path]
+    compiler: str
+    flags: list[str]
 
 
-def lint(entry: dict[str, str], tidy: str, cache: Path) -> bool:
-    compiler, *flags = compiler_flags(entry)
-    # With comments, as those can switch checks off.
-    text = subprocess.run([compiler, *flags, "-E", "-C", "-P", entry["file"]], capture_output=True, check=True).stdout
-    settings = "".join([tidy, *flags, (ROOT / ".clang-tidy").read_text()]).encode()
-    stamp = cache / hashlib.sha256((text + settings).replace(bytes(ROOT), b"")).hexdigest()
-    if stamp.exists():
-        return True
-    # Clang does not know all of GCC's warnings, and finds deprecated calls inside GCC 12's own library.
-    command = [tidy, "--quiet", entry["file"], "--", *flags, "-Wno-unknown-warning-option", "-Wno-deprecated"]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
+def read_batches(build: Path) -> list[Batch]:
+    batches: dict[tuple[Path, ...], Batch] = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        sources = [Path(entry["file"])]
+        if build in sources[0].parents:
+            names = re.findall(r'^#include "(.*)"', sources[0].read_text(), re.MULTILINE)
+            sources = [Path(name) for name in names]
+        command = re.sub(r" -o \S+| -c \S+| -Werror| -fopenmp", "", entry["command"])
+        compiler, *flags = shlex.split(command)
+        batches[tuple(sources)] = Batch(sources, compiler, flags)
+    return list(batches.values())
+
+
+def with_true_places(report: str, pasted: Path, sources: list[Path]) -> str:
+    """Turns the report's lines of the pasted file into lines of the sources."""
+    places = [
+        f"{source}:{number + 1}"
+        for source in sources
+        for number in range(source.read_text().count("\n"))
+    ]
+    return re.sub(rf"{re.escape(str(pasted))}:(\d+)", lambda line: places[int(line[1]) - 1], report)
+
+
+def lint(batch: Batch, tidy: str, cache: Path) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        file, options = batch.sources[0], ["--quiet"]
+        if len(batch.sources) > 1:
+            file = Path(folder, "batch.cpp")
+            options.append(f"--config-file={CONFIG}")
+            file.write_text("".join(source.read_text() for source in batch.sources))
+        # Comments are kept, as they can switch checks off.
+        preprocess = [batch.compiler, *batch.flags, "-E", "-C", "-P", str(file)]
+        text = subprocess.run(preprocess, capture_output=True, check=True).stdout
+        text += "".join([tidy, *batch.flags, CONFIG.read_text()]).encode()
+        text = text.replace(bytes(ROOT), b"").replace(folder.encode(), b"")
+        stamp = cache / hashlib.sha256(text).hexdigest()
+        if stamp.exists():
+            return True
+        command = [tidy, *options, str(file), "--"]
+        result = subprocess.run(
+            command + batch.flags + FOR_CLANG, capture_output=True, text=True, check=False
+        )
     if result.returncode == 0:
         stamp.touch()
     else:
-        print(result.stdout or result.stderr, flush=True)
+        print(with_true_places(result.stdout or result.stderr, file, batch.sources), flush=True)
     return result.returncode == 0
 
 
 def main() -> int:
-    tidy, build, cache = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])
+    tidy, build, cache = sys.argv[1], Path(sys.argv[2]).resolve(), Path(sys.argv[3])
     cache.mkdir(parents=True, exist_ok=True)
-    entries = {entry["file"]: entry for entry in json.loads((build / "compile_commands.json").read_text())}
-    sources = [entry for file, entry in entries.items() if build not in Path(file).parents]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return 0 if all(list(pool.map(lambda entry: lint(entry, tidy, cache), sources))) else 1
+        passed = list(pool.map(lambda batch: lint(batch, tidy, cache), read_batches(build)))
+    return 0 if all(passed) else 1
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@
 
 #include "yoke/world.hpp"
 
-/// A copy of some values where the world's device computes. CUDA is reached through the runtime that yoke has loaded,
-/// so that this builds without it.
+/// Holds a copy of some values on the device on which this rank computes. It calls CUDA through the
+/// runtime that yoke has loaded, so that it builds without CUDA.
 class DeviceMemory {
  public:
   template <class T>
@@ -20,7 +20,7 @@ class DeviceMemory {
     data_ = host_.data();
     if (!on_gpu_) return;
     cuda("cudaMalloc", &data_, host_.size() + 1);
-    cuda("cudaMemcpyAsync", data_, host_.data(), host_.size(), by_address, stream());
+    cuda("cudaMemcpyAsync", data_, host_.data(), host_.size(), memcpy_default, stream());
   }
   ~DeviceMemory() {
     if (on_gpu_) find<void*>("cudaFree")(data_);
@@ -30,7 +30,7 @@ class DeviceMemory {
 
   void* data() { return data_; }
 
-  /// One that does not synchronise with any other by itself.
+  /// Returns a non-blocking stream, which does not synchronise with the default stream.
   [[nodiscard]] yoke::Stream stream() const {
     static yoke::Stream made = nullptr;
     if (on_gpu_ && made == nullptr) cuda("cudaStreamCreateWithPriority", &made, 1U, 0);
@@ -40,14 +40,15 @@ class DeviceMemory {
   template <class T>
   std::vector<T> read() {
     if (on_gpu_) {
-      cuda("cudaMemcpyAsync", host_.data(), data_, host_.size(), by_address, stream());
+      cuda("cudaMemcpyAsync", host_.data(), data_, host_.size(), memcpy_default, stream());
       cuda("cudaStreamSynchronize", stream());
     }
-    return {reinterpret_cast<const T*>(host_.data()), reinterpret_cast<const T*>(host_.data() + host_.size())};
+    return {reinterpret_cast<const T*>(host_.data()),
+            reinterpret_cast<const T*>(host_.data() + host_.size())};
   }
 
  private:
-  static constexpr int by_address = 4;  // cudaMemcpyDefault
+  static constexpr int memcpy_default = 4;  // cudaMemcpyDefault
 
   template <class... Arguments>
   static auto find(const char* name) noexcept -> int (*)(Arguments...) {

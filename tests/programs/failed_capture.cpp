@@ -1,5 +1,6 @@
-// Every rank captures a step with a sum in it, and rank 1 spoils its capture half way. Afterwards eager work, random
-// numbers and a new graph must all be right.
+// Every rank captures a training step with all-reduces in it as a CUDA graph, and rank 1
+// invalidates its capture halfway. Afterwards eager work, random numbers and a new graph must all
+// be correct.
 
 #include <ATen/ops/ones.h>
 #include <ATen/ops/rand.h>
@@ -12,15 +13,15 @@
 
 namespace {
 
-int spoil_a_capture(yoke::World& world) {
+int fail_a_capture(yoke::World& world) {
   const auto device = yoke::prepare_device(world);
   yoke::leave_default_stream(device);
   yoke::Timeline timeline(device);
   const auto early = at::ones({1000}, device);
   const auto late = at::ones({1000}, device);
-  const auto step = [&](bool spoil) {
+  const auto step = [&](bool invalidate) {
     yoke::start_sum(world.device(), early.add_(at::rand({1000}, device).floor()));
-    if (spoil) (void)late.sum().item();
+    if (invalidate) (void)late.sum().item();
     yoke::all_reduce(world.device(), late);
     timeline.end(yoke::Phase::update);
   };
@@ -37,11 +38,12 @@ int spoil_a_capture(yoke::World& world) {
   graph.replay(world.device());
   const auto spans = timeline.take().size();
   if (world.rank() == 0) {
-    std::cout << spans << " steps gave " << early.mean().item() << " and " << late.mean().item() << std::endl;
+    std::cout << spans << " steps gave " << early.mean().item() << " and " << late.mean().item()
+              << std::endl;
   }
   return 0;
 }
 
 }  // namespace
 
-int main() { return yoke::run({yoke::Device::cuda}, spoil_a_capture); }
+int main() { return yoke::run({yoke::Device::cuda}, fail_a_capture); }

@@ -1,9 +1,10 @@
-// A stand-in for NCCL and the CUDA runtime, on host memory, to be preloaded. It checks how yoke calls them, and says
-// nothing of how the real ones behave. Only the unique id comes from the real NCCL.
+// This library is preloaded as a mock of NCCL and the CUDA runtime, on host memory. It checks how
+// yoke calls them, and proves nothing about how the real ones behave. Only the unique id comes from
+// the real NCCL.
 //
-// Ranks meet in a file under $STAND_IN_DIR that is named after the id. Streams are real queues, so a missing wait shows
-// as a wrong result. STAND_IN_FAULT may be init-hangs, plain-init-waits, collective-hangs, async-error or abort-hangs
-// (with collective-hangs).
+// The ranks share a file under $STAND_IN_DIR that is named after the id. Streams are real queues,
+// so a missing wait shows up as a wrong result. STAND_IN_FAULT may be init-hangs, plain-init-waits,
+// collective-hangs, async-error, finalize-hangs or abort-hangs (with collective-hangs).
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -13,6 +14,7 @@
 
 #include <array>
 #include <atomic>
+#include <climits>
 #include <cstring>
 #include <fstream>
 #include <functional>
@@ -42,7 +44,7 @@ struct ncclComm {
   };
   Shared* shared = nullptr;
   int rank = 0, size = 0;
-  std::atomic<int> polls_left = 0;  ///< until the last call stops being in progress
+  std::atomic<int> polls_left = 0;  ///< The last call stays in progress for this many polls.
   std::atomic<bool> failed = false;
   int collectives = 0;
   bool blocking = false;
@@ -54,9 +56,15 @@ std::mutex mutex;
 CUstream_st default_stream;
 int current_device = 0;
 
-std::string variable(const char* name) { return std::getenv(name) == nullptr ? "" : std::getenv(name); }
-bool has_fault(const char* name) { return variable("STAND_IN_FAULT").find(name) != std::string::npos; }
-void log(const std::string& line) { std::ofstream(variable("STAND_IN_DIR") + "/log", std::ios::app) << line + '\n'; }
+std::string variable(const char* name) {
+  return std::getenv(name) == nullptr ? "" : std::getenv(name);
+}
+bool has_fault(const char* name) {
+  return variable("STAND_IN_FAULT").find(name) != std::string::npos;
+}
+void log(const std::string& line) {
+  std::ofstream(variable("STAND_IN_DIR") + "/log", std::ios::app) << line + '\n';
+}
 
 void require(bool holds, const char* rule) {
   if (holds) return;
@@ -83,26 +91,27 @@ bool all_reached(const ncclComm& comm, long round) {
   return true;
 }
 
-void meet(ncclComm& comm) {
+void barrier(ncclComm& comm) {
   for (const long round = ++comm.shared->arrived[comm.rank]; !all_reached(comm, round);) {
     std::this_thread::sleep_for(100us);
   }
 }
 
-ncclResult_t collective(ncclComm_t comm, cudaStream_t stream, std::array<long, 3> call, const void* mine,
-                        std::size_t bytes, std::function<void()> combine) {
+ncclResult_t collective(ncclComm_t comm, cudaStream_t stream, std::array<long, 3> call,
+                        const void* mine, std::size_t bytes, std::function<void()> combine) {
   require(comm->polls_left == 0, "no call while another is in progress");
   require(bytes <= comm->shared->data[0].size(), "the stand-in's size limit");
   const bool faulty = ++comm->collectives > 3;
   comm->failed = faulty && comm->rank == 1 && has_fault("async-error");
-  enqueue(stream, [=, hangs = comm->failed || (faulty && has_fault("collective-hangs")), combine = std::move(combine)] {
+  enqueue(stream, [=, hangs = comm->failed || (faulty && has_fault("collective-hangs")),
+                   combine = std::move(combine)] {
     std::this_thread::sleep_for(hangs ? 1h : 200us);
     comm->shared->call[comm->rank] = call;
     std::memcpy(comm->shared->data[comm->rank].data(), mine, bytes);
-    meet(*comm);
+    barrier(*comm);
     require(comm->shared->call[0] == call, "every rank makes the same call");
     combine();
-    meet(*comm);
+    barrier(*comm);
   });
   if (comm->blocking) return ncclSuccess;
   comm->polls_left = 2;
@@ -111,17 +120,22 @@ ncclResult_t collective(ncclComm_t comm, cudaStream_t stream, std::array<long, 3
 
 }  // namespace
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, readability-named-parameter): NVIDIA's declarations
-ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id, int rank, ncclConfig_t* config) {
+// NVIDIA's headers declare these functions, with their own names for the parameters.
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, readability-named-parameter)
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id, int rank,
+                                    ncclConfig_t* config) {
   require(config->blocking == 0, "the communicator does not block");
-  require(std::string_view(id.internal, sizeof id).find_first_not_of('\0') != std::string::npos, "the id is not empty");
+  require(std::string_view(id.internal, sizeof id).find_first_not_of('\0') != std::string::npos,
+          "the id is not empty");
   const auto name = std::hash<std::string_view>()({id.internal, sizeof id});
-  const int file = open(fmt::format("{}/{}", variable("STAND_IN_DIR"), name).c_str(), O_RDWR | O_CREAT, 0600);
+  const int file =
+      open(fmt::format("{}/{}", variable("STAND_IN_DIR"), name).c_str(), O_RDWR | O_CREAT, 0600);
   require(ftruncate(file, sizeof(ncclComm::Shared)) == 0, "STAND_IN_DIR is a folder");
   auto* shared = static_cast<ncclComm::Shared*>(
       mmap(nullptr, sizeof(ncclComm::Shared), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
   require(shared->arrived[rank]++ == 0, "each rank joins once");
   log(fmt::format("init rank={} size={} device={} id={}", rank, size, current_device, name));
+  log("NCCL_GRAPH_REGISTER=" + variable("NCCL_GRAPH_REGISTER"));
   *made = new ncclComm{shared, rank, size, 2};
   return ncclInProgress;
 }
@@ -129,7 +143,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id,
 ncclResult_t ncclCommInitRank(ncclComm_t* made, int size, ncclUniqueId id, int rank) {
   ncclConfig_t config{.blocking = 0};
   ncclCommInitRankConfig(made, size, id, rank, &config);
-  while (!all_reached(**made, 1) || has_fault("plain-init-waits")) std::this_thread::sleep_for(100us);
+  while (!all_reached(**made, 1) || has_fault("plain-init-waits")) {
+    std::this_thread::sleep_for(100us);
+  }
   (*made)->polls_left = 0;
   (*made)->blocking = true;
   return ncclSuccess;
@@ -138,25 +154,29 @@ ncclResult_t ncclCommInitRank(ncclComm_t* made, int size, ncclUniqueId id, int r
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   const std::lock_guard lock(mutex);
   if (comm->polls_left > 0 && all_reached(*comm, 1) && !has_fault("init-hangs")) --comm->polls_left;
-  *state = comm->polls_left > 0 ? ncclInProgress : comm->failed ? ncclRemoteError : ncclSuccess;
+  if (comm->polls_left > 0) {
+    *state = ncclInProgress;
+  } else if (comm->failed) {
+    *state = ncclRemoteError;
+  } else {
+    *state = ncclSuccess;
+  }
   return ncclSuccess;
 }
 
-ncclResult_t ncclAllReduce(const void* mine, void* out, size_t count, ncclDataType_t type, ncclRedOp_t op,
-                           ncclComm_t comm, cudaStream_t stream) {
+ncclResult_t ncclAllReduce(const void* mine, void* out, size_t count, ncclDataType_t type,
+                           ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
   using enum yoke::DataType;
-  const auto own_type = std::map<int, yoke::DataType>{
-      {ncclUint8, uint8},
-      {ncclInt64, int64},
-      {ncclBfloat16, bfloat16},
-      {ncclFloat32, float32},
-      {ncclFloat64,
-       float64}}.at(type);
-  const auto reduction = std::map<int, yoke::Reduction>{
-      {ncclSum, yoke::Reduction::sum},
-      {ncclMin, yoke::Reduction::min},
-      {ncclMax,
-       yoke::Reduction::max}}.at(op);
+  const std::map<int, yoke::DataType> types{{ncclUint8, uint8},
+                                            {ncclInt64, int64},
+                                            {ncclBfloat16, bfloat16},
+                                            {ncclFloat32, float32},
+                                            {ncclFloat64, float64}};
+  const std::map<int, yoke::Reduction> reductions{{ncclSum, yoke::Reduction::sum},
+                                                  {ncclMin, yoke::Reduction::min},
+                                                  {ncclMax, yoke::Reduction::max}};
+  const auto own_type = types.at(type);
+  const auto reduction = reductions.at(op);
   const auto bytes = count * yoke::comm::size_of(own_type);
   return collective(comm, stream, {static_cast<long>(count), type, op}, mine, bytes, [=] {
     std::memcpy(out, comm->shared->data[0].data(), bytes);
@@ -166,14 +186,14 @@ ncclResult_t ncclAllReduce(const void* mine, void* out, size_t count, ncclDataTy
   });
 }
 
-ncclResult_t ncclBroadcast(const void* mine, void* out, size_t bytes, ncclDataType_t type, int root, ncclComm_t comm,
-                           cudaStream_t stream) {
+ncclResult_t ncclBroadcast(const void* mine, void* out, size_t bytes, ncclDataType_t type, int root,
+                           ncclComm_t comm, cudaStream_t stream) {
   return collective(comm, stream, {static_cast<long>(bytes), type, 100 + root}, mine, bytes,
                     [=] { std::memcpy(out, comm->shared->data[root].data(), bytes); });
 }
 
-ncclResult_t ncclAllGather(const void* mine, void* out, size_t bytes, ncclDataType_t type, ncclComm_t comm,
-                           cudaStream_t stream) {
+ncclResult_t ncclAllGather(const void* mine, void* out, size_t bytes, ncclDataType_t type,
+                           ncclComm_t comm, cudaStream_t stream) {
   return collective(comm, stream, {static_cast<long>(bytes), type, -1}, mine, bytes, [=] {
     for (int rank = 0; rank < comm->size; ++rank) {
       std::memcpy(static_cast<char*>(out) + rank * bytes, comm->shared->data[rank].data(), bytes);
@@ -187,42 +207,71 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommFinalize(ncclComm_t comm) { return comm->polls_left = 2, ncclInProgress; }
+ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  // The real one waits like this for a CUDA graph that holds its collectives.
+  comm->polls_left = has_fault("finalize-hangs") ? INT_MAX : 2;
+  return ncclInProgress;
+}
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   require(comm->polls_left == 0, "no call while another is in progress");
   log(fmt::format("destroy rank={}", comm->rank));
   return ncclSuccess;
 }
 
-cudaError_t cudaGetDeviceCount(int* count) { return *count = ncclComm::most_ranks, cudaSuccess; }
+cudaError_t cudaGetDeviceCount(int* count) {
+  *count = ncclComm::most_ranks;
+  return cudaSuccess;
+}
 cudaError_t cudaDeviceGetByPCIBusId(int*, const char*) { return cudaErrorInvalidDevice; }
 cudaError_t cudaDeviceGetPCIBusId(char* id, int room, int device) {
-  return *fmt::format_to_n(id, room - 1, "{}", device).out = 0, cudaSuccess;
+  *fmt::format_to_n(id, room - 1, "{}", device).out = 0;
+  return cudaSuccess;
 }
-cudaError_t cudaSetDevice(int device) { return current_device = device, cudaSuccess; }
+cudaError_t cudaSetDevice(int device) {
+  current_device = device;
+  return cudaSuccess;
+}
 cudaError_t cudaGetLastError() { return cudaSuccess; }
-cudaError_t cudaMalloc(void** data, size_t bytes) { return *data = std::calloc(bytes, 1), cudaSuccess; }
+cudaError_t cudaMalloc(void** data, size_t bytes) {
+  *data = std::calloc(bytes, 1);
+  return cudaSuccess;
+}
 cudaError_t cudaMallocHost(void** data, size_t bytes) { return cudaMalloc(data, bytes); }
 cudaError_t cudaFree(void*) { return cudaSuccess; }  // the real one waits for all streams
 cudaError_t cudaFreeHost(void*) { return cudaSuccess; }
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
-  return *least = 0, *greatest = -1, cudaSuccess;
+  *least = 0;
+  *greatest = -1;
+  return cudaSuccess;
 }
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned, int) {
-  return *stream = new CUstream_st, cudaSuccess;
+  *stream = new CUstream_st;
+  return cudaSuccess;
 }
-cudaError_t cudaStreamDestroy(cudaStream_t stream) { return delete stream, cudaSuccess; }
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  delete stream;
+  return cudaSuccess;
+}
 cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
-  return *status = cudaStreamCaptureStatusNone, cudaSuccess;
+  *status = cudaStreamCaptureStatusNone;
+  return cudaSuccess;
 }
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) { return cudaSuccess; }
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  return enqueue(stream, [] {}).wait(), cudaSuccess;
+  enqueue(stream, [] {}).wait();
+  return cudaSuccess;
 }
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return *event = new CUevent_st, cudaSuccess; }
-cudaError_t cudaEventDestroy(cudaEvent_t event) { return delete event, cudaSuccess; }
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
+  *event = new CUevent_st;
+  return cudaSuccess;
+}
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  return event->passed = enqueue(stream, [] {}), cudaSuccess;
+  event->passed = enqueue(stream, [] {});
+  return cudaSuccess;
 }
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   return event->passed.wait_for(0s) == std::future_status::ready ? cudaSuccess : cudaErrorNotReady;
@@ -232,7 +281,8 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   return enqueue(stream, [passed = event->passed] { passed.wait(); }), cudaSuccess;
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t stream) {
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
+                            cudaStream_t stream) {
   enqueue(stream, [=] {
     std::this_thread::sleep_for(500us);
     if (bytes > 0) std::memcpy(to, from, bytes);

@@ -1,6 +1,7 @@
 #pragma once
 
-// The models and optimizers of own_model. They know nothing of yoke, and make their data from the samples' numbers.
+// The models and optimizers of own_model. They know nothing of yoke, and make their data from the
+// samples' numbers.
 
 #include <torch/torch.h>
 
@@ -11,7 +12,9 @@ namespace own_models {
 class Settings {
  public:
   explicit Settings(const std::vector<std::string>& words) {
-    for (const auto& word : words) values_[word.substr(0, word.find('='))] = word.substr(word.find('=') + 1);
+    for (const auto& word : words) {
+      values_[word.substr(0, word.find('='))] = word.substr(word.find('=') + 1);
+    }
   }
 
   [[nodiscard]] std::string text(const std::string& key, const std::string& otherwise = "") const {
@@ -29,7 +32,7 @@ class Settings {
 };
 
 struct Model : torch::nn::Module {
-  /// The mean over the samples, for one of the parameter_sets().
+  /// Returns the mean over the samples, for one of the parameter_sets().
   virtual torch::Tensor loss(const torch::Tensor& samples, std::size_t set) = 0;
   virtual std::vector<std::vector<torch::Tensor>> parameter_sets() { return {parameters()}; }
   virtual void begin_epoch(std::int64_t /*epoch*/) {}
@@ -45,7 +48,8 @@ struct Model : torch::nn::Module {
   std::function<void()> before_last_gradient;
 };
 
-/// Recomputes a layer in the backward pass, with a backward pass of its own, as activation checkpointing does.
+/// Recomputes a layer in the backward pass, with a backward pass of its own, as activation
+/// checkpointing does.
 struct Recompute : torch::autograd::Function<Recompute> {
   static torch::Tensor forward(torch::autograd::AutogradContext* context, const torch::Tensor& x,
                                torch::nn::LinearImpl* layer) {
@@ -67,7 +71,7 @@ struct Recompute : torch::autograd::Function<Recompute> {
   }
 };
 
-/// Large enough for several buckets.
+/// Is large enough for several buckets.
 struct Untidy : Model {
   static constexpr std::int64_t width = 256;
 
@@ -93,9 +97,12 @@ struct Untidy : Model {
   }
 
   torch::Tensor loss(const torch::Tensor& samples, std::size_t /*set*/) override {
-    auto x = (thawed(inputs(samples)) + torch::embedding(table, samples % 10, -1, false, sparse) * frozen).tanh();
-    if (before_last_gradient && x.requires_grad())
+    auto x = (thawed(inputs(samples)) +
+              torch::embedding(table, samples % 10, -1, false, sparse) * frozen)
+                 .tanh();
+    if (before_last_gradient && x.requires_grad()) {
       x.register_hook([this](const torch::Tensor&) { before_last_gradient(); });
+    }
     x = shared(shared(x).tanh()).tanh();
     for (int pass = 0; pass < recomputed; ++pass) x = Recompute::apply(x, again.get());
     // In some batches no rank has one of these, and in the others few do.
@@ -112,10 +119,27 @@ struct Untidy : Model {
   torch::Tensor loose;  ///< that only the optimizer knows
   torch::nn::Linear thawed = linear("thawed", 8, width), shared = linear("shared", width, width),
                     again = linear("again", width, width), rare = linear("rare", width, width),
-                    head = linear("head", width, 1), side = linear("side", width, 2), never = linear("never", 1, 1);
+                    head = linear("head", width, 1), side = linear("side", width, 2),
+                    never = linear("never", 1, 1);
 };
 
-/// With buffers and dropout.
+/// Has fixed shapes and never waits for the device, so a CUDA graph can capture it. It still has an
+/// unused layer, one that thaws, and a mask that is infinite on purpose.
+struct Fixed : Model {
+  void begin_epoch(std::int64_t epoch) override { first->weight.requires_grad_(epoch > 0); }
+
+  torch::Tensor loss(const torch::Tensor& samples, std::size_t /*set*/) override {
+    const auto x = inputs(samples);
+    const auto hidden = first(x).tanh() + mask.exp();
+    return (last(hidden) - x.narrow(1, 0, 1).square()).square().mean();
+  }
+
+  torch::nn::Linear first = linear("first", 8, 16), last = linear("last", 16, 1),
+                    never = linear("never", 1, 1);
+  torch::Tensor mask = register_parameter("mask", torch::full({16}, -INFINITY), false);
+};
+
+/// Has buffers and dropout.
 struct Norm : Model {
   explicit Norm(const Settings& settings)
       : dropped(settings.number("dropout", 0.2)), grows(settings.whole("cache", 0) > 0) {}
@@ -136,11 +160,12 @@ struct Norm : Model {
   torch::Tensor cache = grows ? register_buffer("cache", torch::zeros({1})) : torch::Tensor();
 };
 
-/// With parameters of other types and layouts.
+/// Has parameters of other types and layouts.
 struct Types : Model {
   torch::Tensor loss(const torch::Tensor& samples, std::size_t /*set*/) override {
     const auto x = inputs(samples);
-    return ((x * complex).abs() + x * half + x * brain + x * strided + x.matmul(transposed.to(x.dtype())))
+    return ((x * complex).abs() + x * half + x * brain + x * strided +
+            x.matmul(transposed.to(x.dtype())))
         .square()
         .mean();
   }
@@ -148,7 +173,8 @@ struct Types : Model {
   torch::Tensor complex = register_parameter("complex", torch::randn({8}, torch::kComplexDouble));
   torch::Tensor half = register_parameter("half", torch::randn({8}).to(torch::kHalf));
   torch::Tensor brain = register_parameter("brain", torch::randn({8}).to(torch::kBFloat16));
-  torch::Tensor strided = register_parameter("strided", torch::randn({16}).slice(0, 0, 16, 2).detach());
+  torch::Tensor strided =
+      register_parameter("strided", torch::randn({16}).slice(0, 0, 16, 2).detach());
   torch::Tensor transposed = register_parameter("transposed", torch::randn({8, 8}).t().detach());
 };
 
@@ -168,45 +194,55 @@ struct Pair : Model {
   torch::nn::Linear forger = linear("forger", 8, 8), judge = linear("judge", 8, 1);
 };
 
-inline std::shared_ptr<Model> make_model(const Settings& settings, const std::string& differ, torch::Device device) {
+inline std::shared_ptr<Model> make_model(const Settings& settings, const std::string& differ,
+                                         torch::Device device) {
   const auto name = settings.text("model", "untidy");
   std::shared_ptr<Model> model;
   if (name == "untidy") model = std::make_shared<Untidy>(settings, differ);
   if (name == "norm") model = std::make_shared<Norm>(settings);
   if (name == "types") model = std::make_shared<Types>();
+  if (name == "fixed") model = std::make_shared<Fixed>();
   if (name == "pair") model = std::make_shared<Pair>();
-  name == "types" ? model->to(device) : model->to(device, torch::kDouble);
+  model->to(device);
+  if (name != "types") model->to(torch::kDouble);
   return model;
 }
 
-/// A user's own, with no state to save.
+/// Is a user's own optimizer, with no state to save.
 struct Descent : torch::optim::Optimizer {
   Descent(const std::vector<torch::Tensor>& parameters, double rate)
       : Optimizer(parameters, std::make_unique<torch::optim::SGDOptions>(rate)) {}
 
   torch::Tensor step(LossClosure /*closure*/) override {
     for (const auto& parameter : parameters()) {
-      if (parameter.grad().defined()) parameter.detach().sub_(parameter.grad(), param_groups()[0].options().get_lr());
+      if (parameter.grad().defined()) {
+        parameter.detach().sub_(parameter.grad(), param_groups()[0].options().get_lr());
+      }
     }
     return {};
   }
 };
 
-inline std::unique_ptr<torch::optim::Optimizer> make_optimizer(const Settings& settings,
-                                                               const std::vector<torch::Tensor>& parameters) {
+inline std::unique_ptr<torch::optim::Optimizer> make_optimizer(
+    const Settings& settings, const std::vector<torch::Tensor>& parameters) {
   using namespace torch::optim;
   const auto name = settings.text("optimizer", "sgd");
   const double rate = settings.number("rate", 0.002);
   if (name == "adam") return std::make_unique<Adam>(parameters, AdamOptions(rate).amsgrad(true));
-  if (name == "adamw") return std::make_unique<AdamW>(parameters, AdamWOptions(rate).weight_decay(0.1));
-  if (name == "rmsprop") return std::make_unique<RMSprop>(parameters, RMSpropOptions(rate / 20).momentum(0.5));
+  if (name == "adamw") {
+    return std::make_unique<AdamW>(parameters, AdamWOptions(rate).weight_decay(0.1));
+  }
+  if (name == "rmsprop") {
+    return std::make_unique<RMSprop>(parameters, RMSpropOptions(rate / 20).momentum(0.5));
+  }
   if (name == "adagrad") return std::make_unique<Adagrad>(parameters, AdagradOptions(rate));
   if (name == "lbfgs") {
-    return std::make_unique<LBFGS>(parameters,
-                                   LBFGSOptions(0.5).max_iter(2).history_size(3).line_search_fn("strong_wolfe"));
+    return std::make_unique<LBFGS>(
+        parameters, LBFGSOptions(0.5).max_iter(2).history_size(3).line_search_fn("strong_wolfe"));
   }
   if (name == "own") return std::make_unique<Descent>(parameters, rate);
-  return std::make_unique<SGD>(parameters, SGDOptions(rate).momentum(0.9).weight_decay(settings.number("decay", 0.1)));
+  return std::make_unique<SGD>(
+      parameters, SGDOptions(rate).momentum(0.9).weight_decay(settings.number("decay", 0.1)));
 }
 
 }  // namespace own_models

@@ -1,5 +1,5 @@
-// A library that notes, in the file that WITNESS_LOG names, the user ids of each process that loads it. It also claims
-// to be a plugin for Slurm 17.11.
+// A library that notes, in the file that WITNESS_LOG names, the user ids of each process that loads
+// it. It also claims to be a plugin for Slurm 17.11.
 
 #include <unistd.h>
 

@@ -1,6 +1,10 @@
+import os
+
 import pytest
 
-pytest.register_assert_rewrite("harness")
+# Suites run side by side, and OpenMP threads that spin would then keep each other off the cores.
+os.environ.setdefault("GOMP_SPINCOUNT", "0")
+pytest.register_assert_rewrite("harness", "watching")
 
 from harness import Cluster, Shell, clean_environment  # noqa: E402
 

@@ -16,23 +16,40 @@ BUILD = Path(os.environ.get("YOKE_BUILD", ROOT / "build"))
 PROBE = BUILD / "tests/probe"
 FASHION = Path(os.environ.get("YOKE_TEST_DATA", "/usr/share/datasets/fashion-mnist"))
 TINY = "--model mlp --data synthetic:1x8x8:4:512"
-ACCOUNT = r"\w+: (world  |model  |batch  |rate   |out    |resume |time   |cause  |cure   |done   )"
+ACCOUNT = r"\w+: (world |model |batch |rate  |out   |resume|time  |cause |cure  |done  |saved ) "
+WEIGHTS = "trainer: weights "
 # Before a program: NCCL then takes the private cluster's nodes for different machines.
 AS_HOSTS = """sh -c 'NCCL_HOSTID=$SLURMD_NODENAME exec "$@"' sh"""
 PATIENCE = float(os.environ.get("YOKE_TEST_PATIENCE", 120))  # seconds before a test gives up
 
 
 def clean_environment():
-    foreign = ("SLURM", "SRUN_", "SBATCH_", "PMIX_", "TRAINER_", "OMP_", "MASTER_", "YOKE_TOPOLOGY", "YOKE_COMPUTE")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
-    return environment | {"PATH": f"{BUILD / 'bin'}:{BUILD / 'tests'}:{Path(__file__).parent}:{os.environ['PATH']}"}
+    foreign = (
+        "SLURM",
+        "SRUN_",
+        "SBATCH_",
+        "PMIX_",
+        "TRAINER_",
+        "OMP_",
+        "MASTER_",
+        "YOKE_TOPOLOGY",
+        "YOKE_COMPUTE",
+    )
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(foreign)
+    }
+    return environment | {
+        "PATH": f"{BUILD / 'bin'}:{BUILD / 'tests'}:{Path(__file__).parent}:{os.environ['PATH']}"
+    }
 
 
 def on_test_hosts(count, command):
     """The command that runs a rank of `command` on each of several test hosts."""
     network = "ip link set lo up && ip link add name switch up type bridge"
     wrapper = f"{sys.executable} -IS {ROOT}/scripts/lib/hosts.py"
-    return f"unshare -rn sh -c '{network} && exec yrun --yoke-local -n{count} {wrapper} {command}'"
+    # From its own network namespace, a program could not tell the watch that it needs none.
+    yrun = f"yrun --yoke-local --yoke-watch=off -n{count}"
+    return f"unshare -rn sh -c '{network} && exec {yrun} {wrapper} {command}'"
 
 
 def wait_until(condition, seconds=PATIENCE):
@@ -57,7 +74,11 @@ class Process:
         self.files = tempfile.TemporaryDirectory()
         self.paths = [Path(self.files.name, name) for name in ("in", "out", "err")]
         self.paths[0].write_text(text or "")
-        with self.paths[0].open() as stdin, self.paths[1].open("a") as stdout, self.paths[2].open("a") as stderr:
+        with (
+            self.paths[0].open() as stdin,
+            self.paths[1].open("a") as stdout,
+            self.paths[2].open("a") as stderr,
+        ):
             self.child = subprocess.Popen(
                 ["bash", "-c", command], env=environment, stdin=stdin, stdout=stdout, stderr=stderr
             )
@@ -72,11 +93,14 @@ class Process:
 
     @property
     def messages(self):
-        """What yoke's programs said on standard error, without warnings, and without DataParallel's account."""
+        """Returns yoke's lines on standard error, less warnings and DataParallel's account."""
         lines = re.findall(
-            r"^(?:yoke|yrun|trainer|probe|plain_rank|own_model|nccl_sum|char_transformer): .*", self.err, re.MULTILINE
+            r"^(?:yoke|yrun|trainer|probe|plain_rank|own_model|nccl_sum|char_transformer): .*",
+            self.err,
+            re.MULTILINE,
         )
-        return [line for line in lines if "warning" not in line and not re.match(ACCOUNT, line)]
+        usual = re.compile(f"{ACCOUNT}|{WEIGHTS}|.*warning")
+        return [line for line in lines if not usual.match(line)]
 
     def wait(self, status=0, seconds=PATIENCE):
         """With a status of None, any failure will do."""
@@ -84,8 +108,12 @@ class Process:
             code = self.child.wait(seconds)
         except subprocess.TimeoutExpired:
             self.child.kill()
-            raise AssertionError(f"still running after {seconds} s\n{self.out}\n{self.err}") from None
-        assert code != 0 if status is None else code == status, f"status {code}\n{self.out[-3000:]}\n{self.err}"
+            raise AssertionError(
+                f"still running after {seconds} s\n{self.out}\n{self.err}"
+            ) from None
+        assert code != 0 if status is None else code == status, (
+            f"status {code}\n{self.out[-3000:]}\n{self.err}"
+        )
         return self
 
     def says(self, *phrases):
@@ -103,7 +131,8 @@ class Process:
     def pids(self, count):
         """Of the ranks of `probe loop`, once they have all started."""
         pattern = re.compile(r"rank (\d+) is process (\d+)")
-        wait_until(lambda: len(pattern.findall(self.out)) == count)
+        wait_until(lambda: self.child.poll() is not None or len(pattern.findall(self.out)) == count)
+        assert len(pattern.findall(self.out)) == count, self.err
         return [int(pid) for _, pid in sorted(pattern.findall(self.out))]
 
 
@@ -121,7 +150,9 @@ class Shell:
 
     def train(self, flags, ranks=1, out="run", status=0, **variables):
         """With no Slurm. The summary is the result's `summary`."""
-        done = self.run(f"yrun --yoke-local -n{ranks} trainer --out {out} {flags}", status, **variables)
+        done = self.run(
+            f"yrun --yoke-local -n{ranks} trainer --out {out} {flags}", status, **variables
+        )
         done.summary = summary(out) if Path(out, "summary.json").exists() else None
         return done
 
@@ -138,7 +169,14 @@ class Cluster(Shell):
 
     def __init__(self, options):
         self.holder = subprocess.Popen(
-            [ROOT / "scripts/cluster", *shlex.split(options), "--", "sh", "-c", "env -0; exec cat >/dev/null"],
+            [
+                ROOT / "scripts/cluster",
+                *shlex.split(options),
+                "--",
+                "sh",
+                "-c",
+                "env -0; exec cat >/dev/null",
+            ],
             env=clean_environment(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -160,16 +198,27 @@ class Cluster(Shell):
         job = done.out.strip()
         wait_until(lambda: not self.run(f"squeue -h -j {job}").out)
         done.paths[1:] = [Path("job.out").resolve(), Path("job.err").resolve()]
-        assert f" ExitCode={status}:" in self.run(f"scontrol show job {job}").out, done.out + done.err
+        assert f" ExitCode={status}:" in self.run(f"scontrol show job {job}").out, (
+            done.out + done.err
+        )
         return done
 
     def close(self):
         self.holder.communicate()
 
 
+def setting(name):
+    """Returns a value of this build's CMake cache."""
+    return re.search(rf"^{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[1]
+
+
 def torch_folder():
-    """The LibTorch of this build."""
-    return re.search(r"^YOKE_TORCH:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[1]
+    return setting("YOKE_TORCH")
+
+
+def prose_of(page):
+    """Returns a page of the manual without its fenced code."""
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
 
 
 def summary(folder="run"):
@@ -196,8 +245,12 @@ def trainer_pids():
     found = {}
     for process in Path("/proc").glob("[0-9]*"):
         try:
-            if (process / "comm").read_text() == "trainer\n" and (process / "cwd").resolve() == Path.cwd():
-                found[int(re.search(rb"(?:^|\0)RANK=(\d+)", (process / "environ").read_bytes())[1])] = int(process.name)
+            if (process / "comm").read_text() == "trainer\n" and (
+                process / "cwd"
+            ).resolve() == Path.cwd():
+                found[
+                    int(re.search(rb"(?:^|\0)RANK=(\d+)", (process / "environ").read_bytes())[1])
+                ] = int(process.name)
         except (OSError, TypeError):
             continue
     return found

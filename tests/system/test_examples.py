@@ -1,4 +1,4 @@
-"""Submits every file in sbatch_examples/."""
+"""These tests submit every file in sbatch_examples/."""
 
 import sys
 from pathlib import Path
@@ -12,7 +12,8 @@ LARGE = "--gpus 4 --cores 16 --no-plugin"
 
 def test_every_example_is_submitted():
     tests = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
-    assert [path.name for path in EXAMPLES.glob("*.sbatch") if path.name not in tests] == []
+    names = [path.name for path in EXAMPLES.glob("*.sbatch")]
+    assert names and [name for name in names if name not in tests] == []
 
 
 @pytest.mark.parametrize(
@@ -28,19 +29,27 @@ def test_pytorch_example(slurm):
     path = f"{Path(sys.executable).parent}:{cluster.environment['PATH']}"
     assert (
         "4 ranks agree"
-        in cluster.submit(f"--gres=gpu:2 {EXAMPLES}/pytorch-ddp.sbatch {EXAMPLES}/ddp.py", PATH=path).out
+        in cluster.submit(
+            f"--gres=gpu:2 {EXAMPLES}/pytorch-ddp.sbatch {EXAMPLES}/ddp.py", PATH=path
+        ).out
     )
 
 
 def test_tensorflow_example_gives_each_worker_its_place(slurm):
-    Path("index.py").write_text("import json, os; print(json.loads(os.environ['TF_CONFIG'])['task']['index'])")
-    assert sorted(slurm(LARGE).submit(f"{EXAMPLES}/tensorflow.sbatch index.py").out.split()) == list("01234567")
+    Path("index.py").write_text(
+        "import json, os; print(json.loads(os.environ['TF_CONFIG'])['task']['index'])"
+    )
+    assert sorted(
+        slurm(LARGE).submit(f"{EXAMPLES}/tensorflow.sbatch index.py").out.split()
+    ) == list("01234567")
 
 
 def test_a_preempted_job_carries_on_and_a_cancelled_one_stays_cancelled(slurm):
     cluster = slurm(LARGE + " --nodes 1")
     flags = f"{TINY} --epochs 100000 --requeue"
-    job = cluster.run(f"sbatch --parsable --gres=gpu:2 -o job.out {EXAMPLES}/preemptible.sbatch {flags}").out.strip()
+    job = cluster.run(
+        f"sbatch --parsable --gres=gpu:2 -o job.out {EXAMPLES}/preemptible.sbatch {flags}"
+    ).out.strip()
     (folder,) = wait_until(lambda: [path for path in Path("runs").glob("*") if metrics(path)])
     cluster.run("srun -p urgent --exclusive true")
     stopped = wait_until(lambda: summary(folder)["resumed_from_step"])
@@ -51,15 +60,19 @@ def test_a_preempted_job_carries_on_and_a_cancelled_one_stays_cancelled(slurm):
     wait_until(lambda: not cluster.run("squeue -h").out)
     assert "JobState=CANCELLED" in cluster.run(f"scontrol show job {job}").out
     assert summary(folder)["status"] == "stopped"
-    assert [line["step"] for line in metrics(folder)] == list(range(1, summary(folder)["steps"] + 1))
+    assert [line["step"] for line in metrics(folder)] == list(
+        range(1, summary(folder)["steps"] + 1)
+    )
 
 
 def test_a_signal_to_the_batch_shell_alone_saves(slurm):
     cluster = slurm(LARGE)
-    job = cluster.run(
-        f"sbatch --parsable --gres=gpu:2 {EXAMPLES}/preemptible.sbatch {TINY} --epochs 100000 --out run"
-    ).out.strip()
+    script = f"{EXAMPLES}/preemptible.sbatch {TINY} --epochs 100000 --out run"
+    job = cluster.run(f"sbatch --parsable --gres=gpu:2 {script}").out.strip()
     wait_until(metrics)
     cluster.run(f"scancel --batch --signal=USR1 {job}")
     wait_until(lambda: not cluster.run("squeue -h").out)
-    assert "ExitCode=75:" in cluster.run(f"scontrol show job {job}").out and summary()["status"] == "stopped"
+    assert (
+        "ExitCode=75:" in cluster.run(f"scontrol show job {job}").out
+        and summary()["status"] == "stopped"
+    )

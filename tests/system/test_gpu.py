@@ -1,17 +1,29 @@
-"""What only a GPU can show. One is enough, and no Slurm is needed."""
+"""These tests show what only a GPU can. They need one that is otherwise idle, and no Slurm."""
 
 import itertools
 import json
 import os
 import signal
+import subprocess
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tensors
-from harness import FASHION, Shell, clean_environment, digest, metrics, summary, trainer_pids, wait_until
-from tensors import distance, load, weights
+from harness import (
+    FASHION,
+    PATIENCE,
+    Shell,
+    clean_environment,
+    digest,
+    metrics,
+    summary,
+    trainer_pids,
+    wait_until,
+)
+from tensors import assert_same_training, distance, initial_weights, load, weights
+from watching import SCRIPT, findings
 
 HAS_GPU = Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")]
@@ -28,9 +40,17 @@ def gpu():
 
 
 def on_one_gpu(ranks, command, backend="nccl"):
-    """NCCL takes ranks with different host ids to be on different machines, and so lets them share a GPU."""
+    """Returns a command that runs several ranks on one GPU.
+
+    NCCL allows that if they have different host ids, as it then takes them for different machines.
+    """
     prefix = "NCCL_HOSTID=rank$RANK " if backend == "nccl" else ""
     return f"yrun --yoke-local -G1 --yoke-ranks-per-gpu={ranks} sh -c '{prefix}exec {command}'"
+
+
+def assert_close_weights(first, second):
+    """Bounds the error by the weights' norm, which is the tighter bound after a large update."""
+    assert distance(weights(first), weights(second), lambda name: "tracked" not in name) < 1e-4
 
 
 @pytest.mark.parametrize(("ranks", "backend"), [(1, "nccl"), (2, "nccl"), (3, "nccl"), (3, "ucx")])
@@ -42,8 +62,10 @@ def test_collectives(gpu, ranks, backend):
 
 
 def test_the_doctor(gpu):
-    findings = {each["check"]: each for each in json.loads(gpu.run("yoke doctor --json").out)["findings"]}
-    assert findings["versions"]["status"] == findings["all-reduce"]["status"] == "ok"
+    checks = {
+        each["check"]: each for each in json.loads(gpu.run("yoke doctor --json").out)["findings"]
+    }
+    assert checks["versions"]["status"] == checks["all-reduce"]["status"] == "ok"
     assert "right on 2 ranks over nccl" in gpu.run(on_one_gpu(2, "yoke doctor")).out
 
 
@@ -51,52 +73,108 @@ def test_a_bare_trainer_learns_on_every_gpu(gpu):
     gpu.run("trainer --out run --epochs 5 --global-batch 128")
     result = summary()
     assert (result["device"], result["backend"]) == ("cuda", "nccl")
-    assert len({rank["gpu"] for rank in result["ranks"]}) == len(json.loads(gpu.run("yoke plan --json").out)["ranks"])
+    assert len({rank["gpu"] for rank in result["ranks"]}) == len(
+        json.loads(gpu.run("yoke plan --json").out)["ranks"]
+    )
     assert result["eval"]["correct"] > 0.8 * result["eval"]["total"] and digest(result)
 
 
-@pytest.mark.parametrize("model", ["mlp", "sepcnn --augment crop,flip,cutout", "resnet20 --sync-bn --optimizer sgd"])
-def test_gpu_ranks_agree_with_a_cpu_rank(gpu, model):
+# The bounds leave room for the GPU's own rounding. It flips ReLUs, which moves resnet20's update by
+# about 0.5%.
+@pytest.mark.parametrize(
+    ("model", "within"),
+    [
+        ("mlp", 0.01),
+        ("sepcnn --augment crop,flip,cutout", 0.01),
+        ("resnet20 --sync-bn --optimizer sgd", 0.03),
+    ],
+)
+def test_gpu_ranks_agree_with_a_cpu_rank(gpu, model, within):
     tensors.write_idx("data", 500, 50)
-    flags = f"--model {model} --data data {EXACT} --global-batch 47 --lr 0.001 --steps 5"
-    gpu.run(f"CUDA_VISIBLE_DEVICES= trainer {flags} --out cpu")
+    start = initial_weights(gpu, f"--model {model} --data data")
+    command = f"trainer --model {model} --data data {EXACT} --global-batch 47 --steps 5"
+    gpu.run(f"CUDA_VISIBLE_DEVICES= {command} --lr 0.001 --out cpu")
+    gpu.run(on_one_gpu(2, f"{command} --lr 0.0011 --out wrong"))
     for backend in ("nccl", "ucx"):
-        gpu.run(on_one_gpu(2, f"trainer {flags} --out {backend}", backend))
+        gpu.run(on_one_gpu(2, f"{command} --lr 0.001 --out {backend}", backend))
         assert summary(backend)["backend"] == backend and digest(summary(backend))
-        assert distance(weights("cpu"), weights(backend), lambda name: "tracked" not in name) < 1e-4
+        assert_close_weights("cpu", backend)
+    assert_same_training("cpu", "nccl", "ucx", start=start, within=within, control="wrong")
 
 
 @pytest.mark.parametrize(
     "flags", ["--precision fp16", "--optimizer adamw --compress bf16", "--micro-batch 16 --clip 1"]
 )
 def test_other_ways_to_step_learn_and_resume(gpu, flags):
-    for more in ("--steps 20", ""):
-        gpu.run(on_one_gpu(2, f"trainer --model mlp --epochs 3 --out run {flags} {more}"))
-    assert summary()["resumed_from_step"] == 20 and summary()["eval"]["correct"] > 0.75 * summary()["eval"]["total"]
+    def train(out, more=""):
+        gpu.run(on_one_gpu(2, f"trainer --model mlp --epochs 3 --out {out} {flags} {more}"))
+
+    # The runs are compared soon after the resume, before rounding can drive them apart.
+    train("run", "--steps 6")
+    tensors.copy_without_momentum("run", "forgetful")
+    for out in ("run", "unbroken", "forgetful"):
+        train(out, "--steps 12")
+    assert summary()["resumed_from_step"] == summary("forgetful")["resumed_from_step"] == 6
+    start = initial_weights(gpu, "--model mlp")
+    assert_same_training("unbroken", "run", start=start, within=0.03, control="forgetful")
+
+    train("run")
+    result = summary()
+    assert result["resumed_from_step"] == 12
+    assert result["eval"]["correct"] > 0.75 * result["eval"]["total"]
+
+
+def train_replayed_and_eager(gpu, ranks, flags, fault):
+    """Makes the runs "replayed" and "eager", "again" as a noise floor, and "wrong" as a control."""
+    for out, more in (
+        ("replayed", "--cuda-graph on"),
+        ("eager", "--cuda-graph off"),
+        ("again", "--cuda-graph off"),
+        ("wrong", f"--cuda-graph on {fault}"),
+    ):
+        gpu.run(on_one_gpu(ranks, f"trainer {flags} {more} --out {out}"))
+    assert summary("eager")["replayed_steps"] == 0 and digest(summary("replayed"))
+    assert_close_weights("eager", "replayed")
+
+
+# Each epoch of 200 samples has six full batches and a short one. The first three steps are eager.
+TWO_EPOCHS = "--global-batch 32 --epochs 2"
+
+
+def assert_nine_replays_with_the_eager_losses():
+    assert summary("replayed")["replayed_steps"] == 9
+    replayed, eager = ([line["loss"] for line in metrics(out)] for out in ("replayed", "eager"))
+    assert len(eager) == 14 and replayed == pytest.approx(eager, rel=1e-3)
 
 
 @pytest.mark.parametrize(
-    ("ranks", "flags"),
+    ("ranks", "model", "learning_rate", "within"),
     [
-        (1, "--model sepcnn --augment crop,flip,cutout"),
-        (2, "--model sepcnn --augment crop,flip,cutout --clip 1"),
-        (2, "--model resnet20 --sync-bn --lr 0.001"),
-        (2, "--model mlp --optimizer adamw"),
-        (2, "--model mlp --precision fp16"),
-        # Drop-path is random, and grows with the run. At a real rate, this model's depth would blow up the rounding.
-        (1, "--model darts --data synthetic:3x32x32:10:200 --lr 1e-9"),
+        (1, "sepcnn --augment crop,flip,cutout", 0.005, 0.01),
+        (2, "sepcnn --augment crop,flip,cutout --clip 1", 0.005, 0.01),
+        (2, "resnet20 --sync-bn", 0.001, 0.03),
+        (2, "mlp --optimizer adamw", 0.005, 0.01),
+        (2, "mlp --precision fp16", 0.005, 0.01),
     ],
 )
-def test_a_replayed_step_is_the_eager_step(gpu, ranks, flags):
-    tensors.write_idx("data", 200, 50)  # each epoch has six regular steps and a short one
-    defaults = "TRAINER_DATA=data TRAINER_PRECISION=fp32 TRAINER_LR=0.005"
-    for when in ("on", "off"):
-        command = f"env {defaults} trainer {flags} --global-batch 32 --epochs 2 --cuda-graph {when} --out {when}"
-        gpu.run(on_one_gpu(ranks, command))
-    assert [summary(when)["replayed_steps"] for when in ("on", "off")] == [9, 0] and digest(summary("on"))
-    assert distance(weights("off"), weights("on"), lambda name: "tracked" not in name) < 1e-4
-    losses = [[line["loss"] for line in metrics(when)] for when in ("on", "off")]
-    assert losses[0] == pytest.approx(losses[1], rel=1e-3)
+def test_a_replayed_step_is_the_eager_step(gpu, ranks, model, learning_rate, within):
+    tensors.write_idx("data", 200, 50)
+    start = initial_weights(gpu, f"--model {model} --data data")
+    flags = f"--precision fp32 --model {model} --data data {TWO_EPOCHS} --lr {learning_rate}"
+    train_replayed_and_eager(gpu, ranks, flags, fault=f"--lr {1.1 * learning_rate}")
+    assert_nine_replays_with_the_eager_losses()
+    assert_same_training(
+        "eager", "replayed", start=start, within=within, repeat="again", control="wrong"
+    )
+
+
+def test_a_replayed_step_of_darts_gives_the_eager_gradients(gpu):
+    # Drop-path is random, and its probability grows with the run. At a real learning rate the depth
+    # of this model would blow up the rounding, so the weights stay fixed and momentum is compared.
+    flags = f"--precision fp32 --model darts --data synthetic:3x32x32:10:200 {TWO_EPOCHS}"
+    train_replayed_and_eager(gpu, 1, f"{flags} --lr 1e-30", fault="--augment none")
+    assert_nine_replays_with_the_eager_losses()
+    tensors.assert_same_deep_gradients("eager", "replayed", repeat="again", control="wrong")
 
 
 @pytest.mark.parametrize(
@@ -109,16 +187,61 @@ def test_a_replayed_step_is_the_eager_step(gpu, ranks, flags):
     ],
 )
 def test_a_users_model_learns_as_in_one_process_and_resumes(gpu, backend, words):
+    start = tensors.initial_own_weights(gpu, words)
     gpu.run(f"own_model plain=1 batch=14 {words} sparse=0")
     command = f"own_model batch=14 global_batch=14 shuffle=0 checkpoint_steps=1 {words}"
     gpu.run(on_one_gpu(3, f"{command} fault=signal", backend), 75)
     gpu.run(on_one_gpu(3, command, backend))
-    assert (summary()["device"], summary()["backend"], summary()["resumed_from_step"]) == ("cuda", backend, 4)
-    assert distance(load("plain.safetensors"), weights("run")) < 1e-6 and digest(summary())
+    assert (summary()["device"], summary()["backend"], summary()["resumed_from_step"]) == (
+        "cuda",
+        backend,
+        4,
+    )
+    assert digest(summary())
+    tensors.assert_same_parameters(load("plain.safetensors"), weights("run"), start, within=1e-6)
+
+
+def test_a_users_train_step_is_replayed_and_learns_as_in_one_process(gpu):
+    # A layer thaws in the second epoch, so the step is captured twice. Each epoch ends short.
+    words = "model=fixed optimizer=adamw clip=0.05 samples=282 batch=14"
+    start = tensors.initial_own_weights(gpu, words)
+    gpu.run(f"own_model plain=1 {words}")
+    command = f"own_model {words} train_step=1 global_batch=14 shuffle=0"
+    for out, more in (("replayed", ""), ("eager", "graph=0"), ("wrong", "rate=0.0022")):
+        gpu.run(on_one_gpu(2, f"{command} {more} out={out}"))
+    assert summary("replayed")["replayed_steps"] >= 26 and summary("eager")["replayed_steps"] == 0
+    plain = load("plain.safetensors")
+    for out in ("replayed", "eager"):
+        tensors.assert_same_parameters(plain, weights(out), start, within=1e-6)
+    with pytest.raises(AssertionError):
+        tensors.assert_same_parameters(plain, weights("wrong"), start, within=1e-6)
+
+
+def test_a_replayed_train_step_has_the_eager_dropout_and_stops_at_once(gpu):
+    command = "own_model model=norm train_step=1 samples=480 checkpoint_steps=1"
+    gpu.run(on_one_gpu(2, f"{command} graph=0 out=eager"))
+    # NCCL would wait on the live graph for this time-out, if it were closed.
+    gpu.start(on_one_gpu(2, f"{command} fault=signal fault_step=12 timeout=600")).wait(75, 60)
+    assert summary()["replayed_steps"] > 0
+    gpu.run(on_one_gpu(2, command))
+    losses = [[line["loss"] for line in metrics(out)] for out in ("eager", "run")]
+    assert len(losses[0]) == 60 and losses[1] == pytest.approx(losses[0], rel=1e-9)
+
+
+def test_a_train_step_that_cannot_be_captured_stays_eager(gpu):
+    # This model waits for the GPU to learn which samples take a rare path.
+    words = "samples=282 batch=14 recomputed=0"
+    start = tensors.initial_own_weights(gpu, words)
+    gpu.run(f"own_model plain=1 {words}")
+    done = gpu.run(on_one_gpu(2, f"own_model {words} train_step=1 global_batch=14 shuffle=0"))
+    assert done.err.count("graph  none, as rank") == 1 and summary()["replayed_steps"] == 0
+    tensors.assert_same_parameters(load("plain.safetensors"), weights("run"), start, within=1e-6)
 
 
 def test_a_users_buffers_and_data_time(gpu):
-    gpu.run(on_one_gpu(2, "own_model model=norm fault=slow_data samples=800 epochs=3 afterwards=12"))
+    gpu.run(
+        on_one_gpu(2, "own_model model=norm fault=slow_data samples=800 epochs=3 afterwards=12")
+    )
     assert summary()["verdict"]["cause"] == "loading"
     assert weights("run")["seen"] == pytest.approx(3 * sum(range(800)) / 2)
 
@@ -131,13 +254,19 @@ def test_a_bad_file_on_one_rank_makes_its_step_eager_on_all(gpu):
     noise = np.random.default_rng(0)
     for i in range(160):
         Path(f"data/c{i % 2}").mkdir(parents=True, exist_ok=True)
-        Path(f"data/c{i % 2}/{i}.bmp").write_bytes(tensors.bmp(noise.integers(0, 256, (32, 32, 3), np.uint8)))
+        Path(f"data/c{i % 2}/{i}.bmp").write_bytes(
+            tensors.bmp(noise.integers(0, 256, (32, 32, 3), np.uint8))
+        )
     Path("data/c0/0.bmp").write_bytes(b"")
-    flags = f"--data data --val-fraction 0 {EXACT} --global-batch 16 --lr 0.001 --epochs 2 --augment crop,flip"
-    for when in ("on", "off"):
-        gpu.run(on_one_gpu(2, f"trainer {flags} --cuda-graph {when} --out {when}"))
-    assert (summary("on")["replayed_steps"], summary("on")["samples_seen"]) == (20 - 3 - 2, 2 * 159)
-    assert distance(weights("off"), weights("on")) < 1e-4
+    data = "--data data --val-fraction 0"
+    flags = f"{data} {EXACT} --global-batch 16 --lr 0.001 --epochs 2 --augment crop,flip"
+    train_replayed_and_eager(gpu, 2, flags, fault="--lr 0.0011")
+    result = summary("replayed")
+    assert (result["replayed_steps"], result["samples_seen"]) == (20 - 3 - 2, 2 * 159)
+    start = initial_weights(gpu, data)
+    assert_same_training(
+        "eager", "replayed", start=start, within=0.01, repeat="again", control="wrong"
+    )
 
 
 def test_a_spoilt_capture_leaves_the_gpu_and_nccl_usable(gpu):
@@ -146,11 +275,17 @@ def test_a_spoilt_capture_leaves_the_gpu_and_nccl_usable(gpu):
 
 
 def test_all_ranks_stay_eager_if_one_has_no_room_for_a_graph(gpu):
-    flags = "--model resnet18 --data synthetic:3x224x224:10:1024 --batch-per-gpu 64 --steps 6 --precision fp32"
+    flags = "--model resnet18 --data synthetic:3x224x224:10:1024 --batch-per-gpu 64 --steps 6"
+    flags += " --precision fp32"
     command = f"trainer {flags} --gpu-memory-limit $((RANK ? 2600 : 8000))M"
-    assert "graph  none, as rank 1 cannot capture" in gpu.run(on_one_gpu(2, f"{command} --out run")).out
+    assert (
+        "graph  none, as rank 1 cannot capture"
+        in gpu.run(on_one_gpu(2, f"{command} --out run")).out
+    )
     assert summary()["replayed_steps"] == 0 and digest(summary())
-    gpu.run(on_one_gpu(2, f"{command} --out on --cuda-graph on"), 1).says("rank 1 cannot capture", "--cuda-graph auto")
+    gpu.run(on_one_gpu(2, f"{command} --out on --cuda-graph on"), 1).says(
+        "rank 1 cannot capture", "--cuda-graph auto"
+    )
 
 
 def test_a_frozen_rank_is_named_while_the_other_replays(gpu):
@@ -161,12 +296,18 @@ def test_a_frozen_rank_is_named_while_the_other_replays(gpu):
 
 
 def test_events_account_for_the_wall_time_and_find_a_batch_that_is_too_small(gpu):
-    gpu.run(on_one_gpu(1, "trainer --model resnet20 --batch-per-gpu 8 --epochs 2 --trace --out run"))
+    gpu.run(
+        on_one_gpu(1, "trainer --model resnet20 --batch-per-gpu 8 --epochs 2 --trace --out run")
+    )
     result = summary()
-    assert sum(result["time"].values()) - result["time"]["saving"] == pytest.approx(result["seconds"], rel=0.05)
+    assert sum(result["time"].values()) - result["time"]["saving"] == pytest.approx(
+        result["seconds"], rel=0.05
+    )
     assert result["verdict"]["cause"] == "small_batch"
     updates = [
-        event for event in json.loads(Path("run/trace.json").read_text())["traceEvents"] if event["name"] == "update"
+        event
+        for event in json.loads(Path("run/trace.json").read_text())["traceEvents"]
+        if event["name"] == "update"
     ]
     assert [event["args"]["step"] for event in updates] == list(range(1, result["steps"] + 1))
     assert all(before["ts"] < after["ts"] for before, after in itertools.pairwise(updates))
@@ -180,21 +321,55 @@ def test_balancing_captures_the_step_anew(gpu):
         for copy in range(1, 3000):
             os.link(f"data/c{i}/0.bmp", f"data/c{i}/{copy}.bmp")
     narrow = "$(test $RANK = 1 && echo env YOKE_SPARE_CPUS= taskset -c ${YOKE_CPUS%%[,-]*})"
-    gpu.run(
-        on_one_gpu(
-            2, f"{narrow} trainer --data data --val-fraction 0 --cache 0 --lr 1e-4 --epochs 4 --balance --out run"
-        )
-    )
+    flags = "--data data --val-fraction 0 --cache 0 --lr 1e-4 --epochs 4 --balance --out run"
+    gpu.run(on_one_gpu(2, f"{narrow} trainer {flags}"))
     result = summary()
     assert result["ranks"][0]["batch"] > 1.3 * result["ranks"][1]["batch"] and digest(result)
     assert result["samples_seen"] == 24000 and result["replayed_steps"] > result["steps"] / 2
 
 
+def used_gpu_memory():
+    """Returns the MiB in use on all GPUs. In a container, the driver may not list the processes."""
+    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return sum(int(used) for used in subprocess.check_output(query, timeout=PATIENCE).split())
+
+
+def peak_gpu_memory(gpu, command, seconds=400):
+    """Runs a command, and returns the most MiB that it added to what was in use without it.
+
+    Polling finds the peak because PyTorch's allocator keeps the memory of a step for the next one.
+    """
+    samples = [used_gpu_memory()]
+    running = gpu.start(command)
+
+    def has_ended():
+        samples.append(used_gpu_memory())
+        return running.child.poll() is not None
+
+    wait_until(has_ended, seconds)
+    running.wait()
+    return max(samples) - min(samples)
+
+
 def test_memory_stays_under_its_cap(gpu):
-    flags = "--model resnet50 --data synthetic:3x224x224:10:512 --steps 2 --gpu-memory-limit 2G"
-    gpu.start(on_one_gpu(2, f"trainer {flags} --batch-per-gpu auto --out auto", "ucx")).wait(seconds=400)
-    assert summary("auto")["global_batch"] <= 128
-    gpu.run(on_one_gpu(1, f"trainer {flags} --batch-per-gpu 256 --out fixed"), 2).says("fits")
+    # The cap is on tensors. A tiny run shows what the CUDA context and the libraries take besides,
+    # and the slack is for the kernels that only a larger model loads.
+    cap, slack = 2048, 512
+    tiny = "--model resnet20 --data synthetic:3x8x8:10:512 --batch-per-gpu 2 --epochs 1"
+    tiny += " --gpu-memory-limit 512M"
+    context = peak_gpu_memory(gpu, on_one_gpu(1, f"trainer {tiny} --out tiny"))
+    assert context > 0, "nvidia-smi does not see the run"
+    most = context + cap + slack
+
+    uncapped = "trainer --model resnet50 --data synthetic:3x224x224:10:512 --steps 2"
+    capped = f"{uncapped} --gpu-memory-limit {cap}M"
+    peak = peak_gpu_memory(gpu, on_one_gpu(1, f"{capped} --global-batch 128 --out capped"))
+    assert context + cap / 4 < peak < most and summary("capped")["micro_batch"] < 128
+    assert peak_gpu_memory(gpu, on_one_gpu(1, f"{uncapped} --global-batch 128 --out free")) > most
+
+    peak = peak_gpu_memory(gpu, on_one_gpu(2, f"{capped} --batch-per-gpu auto --out auto", "ucx"))
+    assert peak < 2 * most and summary("auto")["global_batch"] <= 128
+    gpu.run(on_one_gpu(1, f"{capped} --batch-per-gpu 256 --out fixed"), 2).says("fits")
 
 
 @pytest.mark.parametrize("name", ["KILL", "STOP"])
@@ -204,3 +379,40 @@ def test_a_lost_rank_ends_the_step_while_nccl_waits(gpu, name):
     time.sleep(2)
     os.kill(pid, getattr(signal, "SIG" + name))
     assert "probe: rank 1 on" in running.wait(None, seconds=25).err
+
+
+def start_watched(gpu, options, arguments, ranks=3):
+    command = on_one_gpu(ranks, f"{SCRIPT} {arguments}").replace("yrun", f"exec yrun {options}")
+    running = gpu.start(command, WATCHED_ON="gpu")
+    running.pids(ranks)
+    return running
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("ddp sleep", "which it has not reached"),
+        ("compiled sleep", "which it has not reached"),
+        ("ddp gil", "which it has not reached"),
+        ("ddp freeze", "is frozen"),
+        ("ddp broadcast", "a different collective, broadcast"),
+        ("ddp shape", "another shape, float [100000]"),
+        ("ddp slow", "is a straggler"),
+        ("compiled raise", "ValueError: a made-up fault"),
+    ],
+)
+def test_the_watch_names_the_rank_at_fault_over_nccl(gpu, arguments, words):
+    running = start_watched(gpu, "--yoke-stall=15", arguments)
+    first = findings(running)[0]
+    assert first.startswith("yoke: rank 2 on") and words in first
+
+
+def test_the_watch_points_at_the_network_over_nccl(gpu):
+    running = start_watched(gpu, "--yoke-stall=15", "ddp network")
+    assert "suspect the network" in findings(running)[0]
+
+
+@pytest.mark.parametrize("framework", ["ddp", "compiled"])
+def test_the_watch_raises_no_alarm_in_a_healthy_run_over_nccl(gpu, framework):
+    done = start_watched(gpu, "--yoke-out=run", f"{framework} none 15").wait()
+    assert not done.messages and summary()["steps"] > 700 and summary()["stragglers"] == []

@@ -1,10 +1,10 @@
-"""cmake --install, the packages that can be made on this machine, and the examples against an installed copy."""
+"""These tests check cmake --install, the packages, and the examples against an installed copy."""
 
 import re
 from pathlib import Path
 
 import pytest
-from harness import AS_HOSTS, BUILD, ROOT, TINY, digest, summary
+from harness import AS_HOSTS, BUILD, ROOT, TINY, digest, prose_of, summary
 
 HIDE_BUILD = f"unshare -rm sh -c 'mount -t tmpfs none {BUILD} && exec \"$@\"' sh"
 
@@ -20,13 +20,22 @@ def test_each_component_works_without_the_build_and_the_later_ones(shell):
         shell.run(f"cmake --install {BUILD} --prefix opt --component {component}")
 
     install("tools")
-    assert Path("opt/share/yoke/yoke.conf").read_text() == f"optional {Path.cwd()}/opt/lib/spank_yoke.so\n"
-    assert shell.run(f"{HIDE_BUILD} opt/bin/yrun --yoke-local -n2 printenv WORLD_SIZE").out == "2\n2\n"
-    assert not re.search("ucp|torch|cuda|libyoke", shell.run("ldd opt/bin/* opt/libexec/yoke/*").out)
+    assert (
+        Path("opt/share/yoke/yoke.conf").read_text()
+        == f"optional {Path.cwd()}/opt/lib/spank_yoke.so\n"
+    )
+    assert (
+        shell.run(f"{HIDE_BUILD} opt/bin/yrun --yoke-local -n2 printenv WORLD_SIZE").out == "2\n2\n"
+    )
+    assert not re.search(
+        "ucp|torch|cuda|libyoke", shell.run("ldd opt/bin/* opt/libexec/yoke/yoke-*").out
+    )
     install("runtime")
     assert "right on 2 ranks" in shell.run(f"{HIDE_BUILD} opt/bin/yoke doctor").out
     install("trainer")
-    shell.run(f"{HIDE_BUILD} opt/bin/yrun --yoke-local -n2 opt/bin/trainer {TINY} --epochs 1 --out run")
+    shell.run(
+        f"{HIDE_BUILD} opt/bin/yrun --yoke-local -n2 opt/bin/trainer {TINY} --epochs 1 --out run"
+    )
     assert summary()["status"] == "done"
 
 
@@ -41,39 +50,71 @@ def test_the_man_pages(shell, prefix):
         assert phrase in done.out and not done.err
 
 
+def test_the_manual_and_the_examples_are_installed_with_their_links(prefix):
+    manual = prefix / "share/doc/yoke"
+    for source in (ROOT / "README.md", *ROOT.glob("docs/*"), *ROOT.glob("sbatch_examples/*.*")):
+        assert (manual / source.relative_to(ROOT)).read_bytes() == source.read_bytes()
+    for page in manual.rglob("*.md"):
+        for link in re.findall(r"\]\(([^)#]+)", prose_of(page)):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
 def test_completion(shell, prefix):
+    script = prefix / "share/bash-completion/completions/yoke"
+
     def offers(line):
-        words = f"COMP_WORDS=({line}); COMP_CWORD={line.count(' ')}; _yoke {line.split()[0]} {line.split()[-1]}"
-        return shell.run(f"source {prefix}/share/bash-completion/completions/yoke; {words}; echo ${{COMPREPLY[@]}}").out
+        words = f"COMP_WORDS=({line}); COMP_CWORD={line.count(' ')}"
+        words += f"; _yoke {line.split()[0]} {line.split()[-1]}"
+        return shell.run(f"source {script}; {words}; echo ${{COMPREPLY[@]}}").out
 
     assert offers("yoke d") == "doctor\n" and offers("yoke scale --min") == "--min-efficiency\n"
     assert offers("trainer --lr-") == "--lr-batch --lr-scaling\n"
-    assert offers("yrun --yoke-d") == "--yoke-dry-run\n" and offers("yrun -N2 traine") == "trainer\n"
+    assert (
+        offers("yrun --yoke-d") == "--yoke-dry-run\n" and offers("yrun -N2 traine") == "trainer\n"
+    )
 
 
 def test_the_module_file(shell, prefix):
-    load = f"source /etc/profile.d/modules.sh; module use {prefix}/share/modulefiles; module load yoke"
+    load = (
+        f"source /etc/profile.d/modules.sh; module use {prefix}/share/modulefiles; module load yoke"
+    )
     assert shell.run(f"{load}; command -v yrun").out == f"{prefix}/bin/yrun\n"
 
 
 def test_the_debs_of_a_whole_build(shell):
     shell.run(f"cpack --config {BUILD}/CPackConfig.cmake -B debs")
-    assert sorted(path.name.split("_")[0] for path in Path("debs").glob("*.deb")) == ["libyoke", "yoke", "yoke-trainer"]
-    listing = shell.run("dpkg-deb -c debs/yoke_*.deb; dpkg-deb --ctrl-tarfile debs/yoke_*.deb | tar xO").out
-    assert "./usr/share/yoke/yoke.conf" in listing and "./etc" not in listing and "plugstack" not in listing
+    assert sorted(path.name.split("_")[0] for path in Path("debs").glob("*.deb")) == [
+        "libyoke",
+        "yoke",
+        "yoke-trainer",
+    ]
+    listing = shell.run(
+        "dpkg-deb -c debs/yoke_*.deb; dpkg-deb --ctrl-tarfile debs/yoke_*.deb | tar xO"
+    ).out
+    assert (
+        "./usr/share/yoke/yoke.conf" in listing
+        and "./etc" not in listing
+        and "plugstack" not in listing
+    )
     shell.run("for deb in debs/*.deb; do dpkg-deb -x $deb root; done")
     assert Path("root/usr/share/yoke/yoke.conf").read_text() == "optional /usr/lib/spank_yoke.so\n"
     # slurmd does not start in a user namespace.
-    cluster = f"YOKE_BUILD={Path.cwd()}/root/usr {HIDE_BUILD.replace('-rm', '-m')} {ROOT}/scripts/cluster"
+    cluster = (
+        f"YOKE_BUILD={Path.cwd()}/root/usr {HIDE_BUILD.replace('-rm', '-m')} {ROOT}/scripts/cluster"
+    )
     shell.run(f"{cluster} -- srun --gres=gpu:2 trainer {TINY} --epochs 1 --out by-srun")
-    shell.run(f"{cluster} --no-plugin -- yrun -N2 --gres=gpu:2 trainer {TINY} --epochs 1 --out by-yrun")
+    shell.run(
+        f"{cluster} --no-plugin -- yrun -N2 --gres=gpu:2 trainer {TINY} --epochs 1 --out by-yrun"
+    )
     assert [summary(run)["world_size"] for run in ("by-srun", "by-yrun")] == [2, 4]
 
 
 def build_example(shell, prefix, name, target="all"):
     shell.run(f"cp -r {ROOT}/examples/{name} source")
     flags = "-DCMAKE_CXX_FLAGS='-Wall -Wextra -Werror'"
-    shell.run(f"{HIDE_BUILD} cmake -S source -B {name} -G Ninja -DCMAKE_PREFIX_PATH={prefix} {flags}")
+    shell.run(
+        f"{HIDE_BUILD} cmake -S source -B {name} -G Ninja -DCMAKE_PREFIX_PATH={prefix} {flags}"
+    )
     shell.start(f"{HIDE_BUILD} cmake --build {name} --target {target}").wait(seconds=600)
 
 
@@ -82,25 +123,38 @@ def test_the_transformer_example(shell, slurm, prefix):
     text = f"{ROOT}/LICENSE 2"
     alone = shell.run(f"char_transformer/one_gpu {text}").out
     together = (
-        slurm("--no-plugin").run(f"{prefix}/bin/yrun -N2 --gres=gpu:1 char_transformer/char_transformer {text}").out
+        slurm("--no-plugin")
+        .run(f"{prefix}/bin/yrun -N2 --gres=gpu:1 char_transformer/char_transformer {text}")
+        .out
     )
     assert (summary()["world_size"], summary()["global_batch"]) == (2, 64) and digest(summary())
     # A model that knew only how common each byte is would have 3.1.
     for out in (alone, together):
-        assert len(re.findall("^epoch", out, re.M)) == 2 and float(re.search(r"epoch 2: loss (\S+)", out)[1]) < 2
-    assert "finished already" in slurm().run(f"srun --gres=gpu:2 char_transformer/char_transformer {text}").err
+        assert (
+            len(re.findall("^epoch", out, re.M)) == 2
+            and float(re.search(r"epoch 2: loss (\S+)", out)[1]) < 2
+        )
+    assert (
+        "finished already"
+        in slurm().run(f"srun --gres=gpu:2 char_transformer/char_transformer {text}").err
+    )
 
 
 def test_the_nccl_example(shell, slurm, prefix):
     build_example(shell, prefix, "nccl_sum")
-    stand_in = f"env LD_PRELOAD={BUILD}/tests/libnccl_stand_in.so STAND_IN_DIR={Path.cwd()} YOKE_COMPUTE=auto"
-    done = slurm("--no-plugin").run(f"{prefix}/bin/yrun -N2 --gres=gpu:2 {stand_in} {AS_HOSTS} nccl_sum/nccl_sum")
+    stand_in = f"env LD_PRELOAD={BUILD}/tests/libnccl_stand_in.so STAND_IN_DIR={Path.cwd()}"
+    stand_in += " YOKE_COMPUTE=auto"
+    done = slurm("--no-plugin").run(
+        f"{prefix}/bin/yrun -N2 --gres=gpu:2 {stand_in} {AS_HOSTS} nccl_sum/nccl_sum"
+    )
     assert done.out == "1 + ... + 4 = 10\n"
 
 
 def test_a_missing_component_is_explained(shell):
     shell.run(f"cmake --install {BUILD} --prefix opt --component runtime")
-    done = shell.run(f"cmake -S {ROOT}/examples/char_transformer -B made -DCMAKE_PREFIX_PATH={Path.cwd()}/opt", 1)
+    done = shell.run(
+        f"cmake -S {ROOT}/examples/char_transformer -B made -DCMAKE_PREFIX_PATH={Path.cwd()}/opt", 1
+    )
     assert "yoke-trainer" in done.err
 
 

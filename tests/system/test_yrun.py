@@ -1,4 +1,4 @@
-"""yrun's command line, its streams and signals, and its life without Slurm."""
+"""These tests cover yrun's command line, its streams and signals, and its use without Slurm."""
 
 import json
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import BUILD, ROOT, column, is_alive, wait_until
+from watching import parent_of
 
 OTHER = f"--no-plugin --plugstack 'optional {BUILD}/tests/libother_plugin.so'"
 
@@ -21,8 +22,11 @@ def test_every_option_of_the_installed_srun_is_split_as_srun_splits_it(slurm):
     cluster = slurm(OTHER)
     names = set(re.findall(r"--([a-z][a-z0-9_-]+)", cluster.run("srun --help; srun --usage").out))
     names -= {"help", "version", "multi-prog", "bcast"}
-    spellings = [f"--{name}" for name in names] + [f"-{letter}" for letter in "AbBcCdDeEGHiIJkKlLmMnNoOpqQrsStTuvwWxXZ"]
+    spellings = [f"--{name}" for name in names] + [
+        f"-{letter}" for letter in "AbBcCdDeEGHiIJkKlLmMnNoOpqQrsStTuvwWxXZ"
+    ]
     assert len(spellings) > 130
+    checked = 0
     for spelling in spellings:
         verdict = cluster.start(f"LC_ALL=C srun {spelling}")
         verdict.child.wait()
@@ -30,11 +34,19 @@ def test_every_option_of_the_installed_srun_is_split_as_srun_splits_it(slurm):
             # With a cluster named, yrun asks the controller nothing, which saves time.
             expected = ["two"] if "requires an argument" in verdict.err else ["one", "two"]
             assert program_of(cluster, f"-Mx --mpi=none {spelling}") == expected, spelling
+            checked += 1
+    assert checked > 120
 
 
 def test_prefixes_and_other_plugins_options(slurm):
     cluster = slurm(OTHER)
-    for options in ("--box-image x", "--box-im x --box-writable", "--box-home", "--box-home=x", "--ntasks-per-n 1"):
+    for options in (
+        "--box-image x",
+        "--box-im x --box-writable",
+        "--box-home",
+        "--box-home=x",
+        "--ntasks-per-n 1",
+    ):
         assert program_of(cluster, options) == ["one", "two"]
     assert len(cluster.run("yrun --box-image x --box-home --gpus-per-n 2 where").ranks()) == 2
     cluster.run("yrun --nonsense where", 2).says("--nonsense")
@@ -46,7 +58,10 @@ def test_prefixes_and_other_plugins_options(slurm):
 
 def test_the_programs_arguments_and_sruns_variables(slurm):
     cluster = slurm(OTHER)
-    assert cluster.run("yrun -n1 printf '%s|' -n3 --yoke-local 'a b' ''").out == "-n3|--yoke-local|a b||"
+    assert (
+        cluster.run("yrun -n1 printf '%s|' -n3 --yoke-local 'a b' ''").out
+        == "-n3|--yoke-local|a b||"
+    )
     assert len(cluster.run("yrun where", SLURM_GRES="gpu:2").ranks()) == 2
     assert len(cluster.run("yrun --export=NONE --gres=gpu:2 $(which where)").ranks()) == 2
     assert cluster.run("yrun printenv SLURM_JOB_NAME").out == "printenv\n"
@@ -59,7 +74,8 @@ def test_a_dry_run_prints_a_command_that_a_shell_can_run(slurm):
 
 
 @pytest.mark.parametrize(
-    "launcher", ["torchrun --nproc-per-node=2", "python3 -m torch.distributed.run", "accelerate launch"]
+    "launcher",
+    ["torchrun --nproc-per-node=2", "python3 -m torch.distributed.run", "accelerate launch"],
 )
 def test_another_launcher_is_refused_with_what_to_type(shell, launcher):
     shell.run(f"yrun --yoke-local {launcher} train.py --lr 1", 2).says("python train.py --lr 1")
@@ -70,7 +86,9 @@ def test_streams_and_status_are_as_sruns(slurm, options):
     cluster = slurm(OTHER)
     text = "x" * 300_000 + "\n"
     assert cluster.run(f"yrun {options} wc -c", text=text).out.split() == ["300001"] * 2
-    done = cluster.run(f"yrun {options} sh -c 'echo out; echo err >&2; sleep 0.2; exit $((RANK * 7))'", 7)
+    done = cluster.run(
+        f"yrun {options} sh -c 'echo out; echo err >&2; sleep 0.2; exit $((RANK * 7))'", 7
+    )
     assert done.out == "out\nout\n" and done.err.count("err\n") == 2
     cluster.run(f"yrun {options} sh -c 'kill -SEGV $$'", 139)
     assert "no-such-program" in cluster.run(f"yrun {options} no-such-program", 2).err
@@ -82,12 +100,23 @@ def test_labels(slurm, options):
     assert sorted(done.out.splitlines()) == ["0: a0", "1: a1"]
 
 
+@pytest.mark.parametrize(("status", "named"), [(1, False), (2, False), (75, False), (9, True)])
+def test_a_rank_that_is_slow_to_exit_adds_no_line_to_what_the_ranks_said(shell, status, named):
+    rank = f"probe; test $RANK = 0 && exit {status}; exec sleep 60"
+    done = shell.run(f"yrun --yoke-local --yoke-watch=off -n2 sh -c '{rank}'", status)
+    assert ("the others were stopped" in done.err) == named
+
+
 def test_local_is_the_default_where_there_is_no_slurm(shell):
     assert len(shell.run(f"PATH={BUILD}/bin:{BUILD}/tests {BUILD}/bin/yrun -n4 probe").ranks()) == 4
     assert len(shell.run("probe").ranks()) == 1
-    ranks = shell.run("yrun --yoke-local --yoke-ranks-per-gpu=4 probe", CUDA_VISIBLE_DEVICES="MIG-a,MIG-b").ranks()
+    ranks = shell.run(
+        "yrun --yoke-local --yoke-ranks-per-gpu=4 probe", CUDA_VISIBLE_DEVICES="MIG-a,MIG-b"
+    ).ranks()
     assert column(ranks, "CUDA_VISIBLE_DEVICES") == ["MIG-a"] * 4 + ["MIG-b"] * 4
-    shell.run("yrun --yoke-local -n3 probe", 2, CUDA_VISIBLE_DEVICES="MIG-a,MIG-b").says("--yoke-ranks-per-gpu=2")
+    shell.run("yrun --yoke-local -n3 probe", 2, CUDA_VISIBLE_DEVICES="MIG-a,MIG-b").says(
+        "--yoke-ranks-per-gpu=2"
+    )
     shell.run("yrun --yoke-local -N2 probe", 2).says("needs Slurm")
     shell.run("probe", 2, TORCHELASTIC_RUN_ID="x", RANK="0").says("leave out torchrun")
 
@@ -108,30 +137,42 @@ def test_signals_reach_every_rank_once(shell, name):
 
 
 def test_all_ranks_stop_when_one_fails(shell):
-    done = shell.start("yrun --yoke-local -n3 sh -c 'test $RANK = 1 && exit 5; trap \"\" TERM; sleep 600'")
+    done = shell.start(
+        "yrun --yoke-local -n3 sh -c 'test $RANK = 1 && exit 5; trap \"\" TERM; sleep 600'"
+    )
     done.wait(5, seconds=10).says("rank 1", "exited with 5")
 
 
-@pytest.mark.parametrize("victim", ["yrun", "its helper"])
-def test_nothing_is_left_when_yrun_is_killed(shell, victim):
-    running = shell.start("exec yrun --yoke-local -n2 sh -c 'setsid sleep 600 & echo $PPID $$ $!; wait'")
+# If a keeper dies before the watch has met it, the others may last until the supervisor's KILL.
+@pytest.mark.parametrize(("victim", "seconds"), [("yrun", 5), ("supervisor", 5), ("keeper", 6 + 5)])
+def test_nothing_is_left_when_yrun_or_a_helper_is_killed(shell, victim, seconds):
+    running = shell.start(
+        "exec yrun --yoke-local -n2 sh -c 'setsid sleep 600 & echo $PPID $$ $!; wait'"
+    )
     wait_until(lambda: running.out.count("\n") == 2)
     pids = [int(pid) for pid in running.out.split()]
-    os.kill(running.child.pid if victim == "yrun" else pids[0], signal.SIGKILL)
-    wait_until(lambda: not any(map(is_alive, pids)), 5)
+    victims = {"yrun": running.child.pid, "supervisor": parent_of(pids[0]), "keeper": pids[0]}
+    os.kill(victims[victim], signal.SIGKILL)
+    wait_until(lambda: not any(map(is_alive, [*pids, *victims.values()])), seconds)
 
 
 def test_restarts(shell):
     done = shell.run("yrun --yoke-local --yoke-max-restarts=2 sh -c 'echo $MASTER_PORT; exit 1'", 1)
     assert len(set(done.out.split())) == 3
-    assert shell.run("yrun --yoke-local --yoke-max-restarts=2 sh -c 'echo once; exit 2'", 2).out == "once\n"
+    assert (
+        shell.run("yrun --yoke-local --yoke-max-restarts=2 sh -c 'echo once; exit 2'", 2).out
+        == "once\n"
+    )
 
 
 @pytest.mark.trainer
 def test_two_unchanged_ddp_jobs_share_two_nodes(slurm):
     cluster = slurm("--gpus 4")
     script = f"{sys.executable} {ROOT}/sbatch_examples/ddp.py"
-    jobs = [cluster.start(f"{launcher} -N2 --gres=gpu:2 {script}") for launcher in ("yrun", "srun --yoke")]
+    jobs = [
+        cluster.start(f"{launcher} -N2 --gres=gpu:2 {script}")
+        for launcher in ("yrun", "srun --yoke")
+    ]
     wait_until(lambda: cluster.run("squeue -h -t running -o %N").out.split() == ["n[1-2]"] * 2)
     for job in jobs:
         assert "4 ranks agree" in job.wait().out
@@ -140,7 +181,9 @@ def test_two_unchanged_ddp_jobs_share_two_nodes(slurm):
 def test_tf_config(slurm):
     ranks = slurm(OTHER).run("yrun -N2 --gres=gpu:2 --yoke-tf-config where").ranks()
     configs = [json.loads(text) for text in column(ranks, "TF_CONFIG")]
-    assert [config["task"] for config in configs] == [{"type": "worker", "index": i} for i in range(4)]
+    assert [config["task"] for config in configs] == [
+        {"type": "worker", "index": i} for i in range(4)
+    ]
     assert all(config["cluster"] == configs[0]["cluster"] for config in configs)
     assert len(set(configs[0]["cluster"]["worker"])) == 4
     assert column(ranks, "CUDA_VISIBLE_DEVICES") == list("0101")
@@ -149,7 +192,10 @@ def test_tf_config(slurm):
 def test_host_lists_agree_with_slurms(slurm):
     cluster = slurm("--nodes 11 --gpus 1")
     ranks = cluster.run("srun --yoke -w n[9-11],n2 -N4 --gres=gpu:1 where").ranks()
-    assert column(ranks, "SLURMD_NODENAME") == cluster.run("scontrol show hostnames n[2,9-11]").out.split()
+    assert (
+        column(ranks, "SLURMD_NODENAME")
+        == cluster.run("scontrol show hostnames n[2,9-11]").out.split()
+    )
     assert column(ranks, "GROUP_RANK") == list("0123")
 
 

@@ -1,23 +1,26 @@
 #include <algorithm>
 
+#include "base/text.hpp"
 #include "tests/unit/catch.hpp"
 #include "tests/unit/scratch.hpp"
 #include "topology/bind.hpp"
 #include "topology/plan.hpp"
-#include "topology/text.hpp"
 
-using namespace yoke;
-using namespace yoke::topology;
+namespace yoke::topology {
 
 namespace {
 
-/// Each row is an address, a vendor, NUMA nodes, local CPUs and the nearest NICs.
+/// Each row holds a GPU's address, vendor, NUMA nodes, local CPUs and nearest NICs.
 void check_against(const Node& node, const std::vector<std::string>& rows) {
   REQUIRE(node.gpus.size() == rows.size());
   std::vector<std::string> gpus;
   for (const auto& gpu : node.gpus) gpus.push_back(gpu.pci);
-  if (node.cores.empty()) CHECK_THROWS_WITH(plan(node, gpus, node.allowed_cpus), contains("no cores"));
-  const auto ranks = node.cores.empty() ? std::vector<Placement>{} : plan(node, gpus, node.allowed_cpus).ranks;
+  std::vector<Placement> ranks;
+  if (node.cores.empty()) {
+    CHECK_THROWS_WITH(plan(node, gpus, node.allowed_cpus), contains("no cores"));
+  } else {
+    ranks = plan(node, gpus, node.allowed_cpus).ranks;
+  }
   for (std::size_t i = 0; i < rows.size(); ++i) {
     const auto row = split(rows[i], '\t');
     CHECK(gpus[i] == row[0]);
@@ -33,10 +36,11 @@ void check_against(const Node& node, const std::vector<std::string>& rows) {
 }  // namespace
 
 TEST_CASE("GPUs and fabric NICs are told from decoys, and GPU memory from the host's") {
-  check_against(discover(YOKE_FIXTURES "/decoys.xml"),
-                {"0000:10:00.0\tNVIDIA\t1\t1,3\t0000:11:00.0", "0000:90:00.0\tNVIDIA\t0\t0,2\t0000:11:00.0"});
+  check_against(
+      discover(YOKE_FIXTURES "/decoys.xml"),
+      {"0000:10:00.0\tNVIDIA\t1\t1,3\t0000:11:00.0", "0000:90:00.0\tNVIDIA\t0\t0,2\t0000:11:00.0"});
 
-  // And in exports of real nodes, each NAME.xml with its NAME.gpus.tsv.
+  // YOKE_TEST_TOPOLOGIES may name a folder of real nodes, with a NAME.gpus.tsv for each NAME.xml.
   const char* folder = std::getenv("YOKE_TEST_TOPOLOGIES");
   if (folder == nullptr) return;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
@@ -44,7 +48,8 @@ TEST_CASE("GPUs and fabric NICs are told from decoys, and GPU memory from the ho
     if (path.extension() != ".xml") continue;
     INFO(path);
     const std::string xml = path;
-    const auto rows = split(trim(read_file(path.replace_extension(".gpus.tsv")).value_or("")), '\n');
+    const auto rows =
+        split(trim(read_file(path.replace_extension(".gpus.tsv")).value_or("")), '\n');
     if (rows.empty()) {
       CHECK_THROWS_AS(discover(xml), std::invalid_argument);
     } else {
@@ -70,3 +75,5 @@ TEST_CASE("a topology file that cannot be used is named, with the cause") {
   CHECK_THROWS_WITH(discover(scratch.path() / "absent.xml"), contains("No such file"));
   CHECK_THROWS_WITH(discover(scratch.path()), contains("Is a directory"));
 }
+
+}  // namespace yoke::topology

@@ -1,4 +1,4 @@
-// The checks that read the driver's and the PCI bus's files, on made-up trees.
+// These tests run the checks that read the driver's and the PCI bus's files on fake trees.
 
 #include <cstring>
 
@@ -6,13 +6,13 @@
 #include "tests/unit/scratch.hpp"
 #include "tools/doctor/diagnosis.hpp"
 
-using namespace yoke;
-using namespace yoke::tools;
+namespace yoke::tools {
+
 using enum Status;
 
 namespace {
 
-/// With an unrelated capability before that of access control.
+/// Returns a PCI configuration space in which an unrelated capability precedes the ACS one.
 std::string bridge_config(std::uint16_t control) {
   std::string config(4096, '\0');
   const std::uint32_t first = 0x0001 | 0x148 << 20;
@@ -22,7 +22,7 @@ std::string bridge_config(std::uint16_t control) {
   return config;
 }
 
-/// Two GPUs below one switch.
+/// Builds a fake sysfs with two GPUs below one switch.
 struct Bus {
   Bus() {
     std::filesystem::create_directories(scratch.path() / "sys/bus/pci/devices");
@@ -33,7 +33,7 @@ struct Bus {
       set(pci, "max_link_width", "16\n");
       std::filesystem::create_directory_symlink(scratch.path() / folder(pci),
                                                 scratch.path() / "sys/bus/pci/devices" / pci);
-      patient.node.gpus.push_back({pci});
+      state.node.gpus.push_back({pci});
     }
   }
 
@@ -45,50 +45,52 @@ struct Bus {
   }
 
   Scratch scratch;
-  Patient patient{{}, scratch.path()};
+  NodeState state{{}, scratch.path()};
 };
 
 }  // namespace
 
 TEST_CASE("doctor: ACS on a switch, and not on a root port, is a warning") {
   const Bus bus;
-  CHECK(check_acs(bus.patient).status == ok);
+  CHECK(check_acs(bus.state).status == ok);
   bus.set("0000:04:00.0", "../config", bridge_config(0x1d));
-  CHECK(check_acs(bus.patient).status == warning);
-  CHECK_THAT(check_acs(bus.patient).cure, contains("setpci -s port4 "));
-  bus.set("0000:03:00.0", "../config", bridge_config(0).substr(0, 64));  // all that other users may read
-  CHECK(check_acs(bus.patient).status == not_checked);
+  CHECK(check_acs(bus.state).status == warning);
+  CHECK_THAT(check_acs(bus.state).cure, contains("setpci -s port4 "));
+  // Users other than root can read only the first 64 bytes.
+  bus.set("0000:03:00.0", "../config", bridge_config(0).substr(0, 64));
+  CHECK(check_acs(bus.state).status == not_checked);
 }
 
 TEST_CASE("doctor: a narrow link") {
   const Bus bus;
-  CHECK(check_link_width(bus.patient).status == ok);
+  CHECK(check_link_width(bus.state).status == ok);
   bus.set("0000:04:00.0", "current_link_width", "4\n");
-  CHECK(check_link_width(bus.patient).detail == "0000:04:00.0 runs on 4 of its 16 lanes");
+  CHECK(check_link_width(bus.state).detail == "0000:04:00.0 runs on 4 of its 16 lanes");
   bus.set("0000:04:00.0", "current_link_width", "0\n");
-  CHECK(check_link_width(bus.patient).status == not_checked);
+  CHECK(check_link_width(bus.state).status == not_checked);
 }
 
 TEST_CASE("doctor: the driver must be of CUDA's major release or later") {
-  CHECK(judge_versions("580.1", {13000, 13000, 22809}).detail == "driver 580.1 for CUDA 13.0, CUDA 13.0, NCCL 2.28.9");
+  CHECK(judge_versions("580.1", {13000, 13000, 22809}).detail ==
+        "driver 580.1 for CUDA 13.0, CUDA 13.0, NCCL 2.28.9");
   CHECK(judge_versions("535.1", {12020, 12060, 22809}).status == ok);
   CHECK(judge_versions("550.1", {12040, 13000, 22809}).status == failed);
   CHECK(judge_versions("580.1", {0, 13000, 22809}).status == failed);
 }
 
 TEST_CASE("doctor: a task that cannot open its peers' GPUs") {
-  Patient patient{{{"SLURM_GPUS_ON_NODE", "2"}, {"SLURM_STEP_ID", "0"}}};
-  patient.gpus = {{"a", "", true}, {"b", "", true}, {"c", "", false}};
-  CHECK(check_isolation(patient).status == ok);
-  patient.gpus[1].accessible = false;
-  CHECK(check_isolation(patient).status == warning);
+  NodeState state{{{"SLURM_GPUS_ON_NODE", "2"}, {"SLURM_STEP_ID", "0"}}};
+  state.gpus = {{"a", "", true}, {"b", "", true}, {"c", "", false}};
+  CHECK(check_isolation(state).status == ok);
+  state.gpus[1].accessible = false;
+  CHECK(check_isolation(state).status == warning);
 }
 
 TEST_CASE("doctor: the interface is the one that NCCL takes") {
   const auto chosen = [](const std::string& wanted) {
-    Patient patient{{{"NCCL_SOCKET_IFNAME", wanted}}};
-    patient.interfaces = {{"lo", true}, {"docker0"}, {"eth10"}, {"eth1"}, {"ib0"}};
-    return check_interface(patient);
+    NodeState state{{{"NCCL_SOCKET_IFNAME", wanted}}};
+    state.interfaces = {{"lo", true}, {"docker0"}, {"eth10"}, {"eth1"}, {"ib0"}};
+    return check_interface(state);
   };
   CHECK(chosen("").detail == "NCCL takes ib0");
   CHECK_THAT(chosen("eth1").detail, contains("takes eth10,"));
@@ -99,8 +101,8 @@ TEST_CASE("doctor: the interface is the one that NCCL takes") {
 }
 
 TEST_CASE("doctor: a node whose device is slow is named") {
-  const auto diagnosis =
-      diagnose_step(R"({"ranks": 4, "backend": "nccl", "bytes": 1e9, "seconds": 0.1, "latency_seconds": 1e-5,
+  const auto diagnosis = diagnose_step(
+      R"({"ranks": 4, "backend": "nccl", "bytes": 1e9, "seconds": 0.1, "latency_seconds": 1e-5,
     "members": [{"host": "a", "copy_speed": 20e9, "link_speed": 0, "findings": ""},
                 {"host": "b", "copy_speed": 20e9, "link_speed": 0, "findings": ""},
                 {"host": "b", "copy_speed": 5e9, "link_speed": 0, "findings": ""}]})");
@@ -108,3 +110,5 @@ TEST_CASE("doctor: a node whose device is slow is named") {
   CHECK(diagnosis.worst() == failed);
   CHECK(diagnosis.entries.back().finding.detail == "b copies to its device at 5 GB/s, against 20");
 }
+
+}  // namespace yoke::tools

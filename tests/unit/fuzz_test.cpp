@@ -1,19 +1,20 @@
-// Seeded mutations of good inputs. A reader may accept or refuse each, and must not crash, hang or throw anything else.
-// Under the address preset, it must also stay within its memory. YOKE_FUZZ_ROUNDS makes the run longer.
+// Seeded mutations of good inputs. A reader may accept or refuse each, and must not crash, hang or
+// throw anything else. Under the address preset, it must also stay within its memory.
+// YOKE_FUZZ_ROUNDS makes the run longer.
 
 #include <zlib.h>
 
 #include <functional>
 
-#include "runtime/torch/safetensors_header.hpp"
+#include "base/text.hpp"
+#include "runtime/torch/io/safetensors_header.hpp"
 #include "slurm/gpus.hpp"
 #include "slurm/request.hpp"
 #include "tests/unit/catch.hpp"
 #include "tests/unit/scratch.hpp"
 #include "tools/scale/spreadsheet.hpp"
-#include "topology/text.hpp"
+#include "trainer/cli/options.hpp"
 #include "trainer/data/arrays.hpp"
-#include "trainer/options.hpp"
 
 using namespace yoke;
 using namespace std::string_literals;
@@ -39,8 +40,8 @@ void mutate(std::string& text, Random& random) {
                             " ",
                             "1e999"};
   const auto place = [&] {
-    return static_cast<std::size_t>(
-        random.below(random.below(2) == 0 ? std::ssize(text) + 1 : std::min<long>(std::ssize(text), 40) + 1));
+    return static_cast<std::size_t>(random.below(
+        random.below(2) == 0 ? std::ssize(text) + 1 : std::min<long>(std::ssize(text), 40) + 1));
   };
   const auto at = place();
   const auto& token = tokens[random.below(std::ssize(tokens))];
@@ -61,7 +62,9 @@ void mutate(std::string& text, Random& random) {
       text.insert(at, text.substr(place(), random.below(32)));
       break;
     default:
-      text.replace(at, 1, 1, static_cast<char>(random.below(2) == 0 ? random.below(256) : '0' + random.below(10)));
+      text.replace(
+          at, 1, 1,
+          static_cast<char>(random.below(2) == 0 ? random.below(256) : '0' + random.below(10)));
   }
 }
 
@@ -130,7 +133,8 @@ TEST_CASE("fuzz: CIFAR") {
 
 TEST_CASE("fuzz: safetensors") {
   const std::string data(24, 'x');
-  const auto file = files::format_safetensors({{{"a", "F32", {2, 3}, data}, {"b", "I64", {3}, data}}, {{"k", "v"}}});
+  const auto file = files::format_safetensors(
+      {{{"a", "F32", {2, 3}, data}, {"b", "I64", {3}, data}}, {{"k", "v"}}});
   const auto read = [](const std::string& input) {
     for (const auto& tensor : files::parse_safetensors(input).tensors) {
       REQUIRE(tensor.bytes.data() + tensor.bytes.size() <= input.data() + input.size());
@@ -145,21 +149,32 @@ TEST_CASE("fuzz: safetensors") {
 }
 
 TEST_CASE("fuzz: the config file and synthetic data") {
-  fuzz("lr = 0.1\r\nmodel: mlp # x\ngpu-memory-limit = '2G'\naugment=crop,flip\ncheckpoint-every 10m\nsync-bn\n",
-       [](const auto& input) { trainer::interpret(trainer::parse_config(input, "f")); });
+  fuzz(
+      "lr = 0.1\r\nmodel: mlp # x\ngpu-memory-limit = '2G'\naugment=crop,flip\ncheckpoint-every "
+      "10m\nsync-bn\n",
+      [](const auto& input) { trainer::interpret(trainer::parse_config(input, "f")); });
   fuzz("3x8x8:10:64", [](const auto& input) { trainer::synthetic(input); });
 }
 
-TEST_CASE("fuzz: a table of hours") {
-  fuzz("GPUs;\"Hours\"\r\n1;53\r\n2;26,5\r\n4;16:30\r\n8;13 h\r\n",
-       [](const auto& input) { tools::study(tools::parse_measurements(input, "f"), {}, 0.75); });
+TEST_CASE("fuzz: a table of hours or of images a second") {
+  const auto read = [](const std::string& input) {
+    tools::study(tools::parse_spreadsheet(input, "f").measured, {}, 0.75);
+  };
+  fuzz("GPUs;\"Hours\"\r\n1;53\r\n2;26,5\r\n4;16:30\r\n8;13 h\r\n", read);
+  fuzz("GPU scaling\nnodes,total GPUs,note,img/s\n1,1,\"a,\n\"\"b\",950\n1,2,,1800\n2,4,c,3500\n",
+       read);
+  fuzz(
+      "\xFF\xFE"
+      "1\0 \0005\0\n\0008\0 \0001\0"s,
+      read);
 }
 
 TEST_CASE("fuzz: Slurm's command line and lists") {
   const slurm::Site site{{"pmix"}, true, {{"n", 16, {{"a", 4}}, 2, 1000}}};
   fuzz("-lN2 --gres=gpu:a:4,x:1 --mem-per-cpu 2G --exclusive -G a:2 --ntasks-per-gpu=2 -K prog -x",
        [&](const auto& input) {
-         slurm::request(slurm::parse_srun(words(input), [](auto&) { return false; }), {}, site, {}, {});
+         slurm::request(slurm::parse_srun(words(input), [](auto&) { return false; }), {}, site, {},
+                        {});
        });
   fuzz("n[009-011,7],m5,r[1-2]c[0-1]", [](const auto& input) { slurm::expand_hosts(input); });
   fuzz("2(x3),1", [](const auto& input) { slurm::expand_counts(input); });
@@ -168,12 +183,15 @@ TEST_CASE("fuzz: Slurm's command line and lists") {
     REQUIRE(slurm::total(gpus) >= 0);
     if (slurm::total(gpus) == 0) throw std::invalid_argument("no GPU");
   };
-  fuzz("gpu:a100:2(IDX:0,3),scratch:10,gres/gpu=1", [&](const auto& input) { count(slurm::gpus_in_gres(input)); });
+  fuzz("gpu:a100:2(IDX:0,3),scratch:10,gres/gpu=1",
+       [&](const auto& input) { count(slurm::gpus_in_gres(input)); });
   fuzz("a100:2,v100:1", [&](const auto& input) { count(slurm::gpus_in_option(input)); });
   fuzz("--plan --ranks-per-gpu=2", [](const auto& input) { slurm::parse_settings(words(input)); });
   fuzz("0-3,8", [](const auto& input) { topology::parse_indexes(input); });
-  fuzz(" Nodes=n[1-2] CPU_IDs=0-3 GRES=gpu:a:2(IDX:0,3)", [](const auto& input) { slurm::parse_job_nodes(input); });
-  const slurm::Inventory driver{{{"0000:01:00.0", "GPU-aa", true, {"MIG-cc"}}, {"0000:02:00.0", "GPU-bb", true, {}}},
-                                true};
-  fuzz("0,GPU-bb,MIG-cc", [&](const auto& input) { slurm::read_grant({{"CUDA_VISIBLE_DEVICES", input}}, driver); });
+  fuzz(" Nodes=n[1-2] CPU_IDs=0-3 GRES=gpu:a:2(IDX:0,3)",
+       [](const auto& input) { slurm::parse_job_nodes(input); });
+  const slurm::Inventory driver{
+      {{"0000:01:00.0", "GPU-aa", true, {"MIG-cc"}}, {"0000:02:00.0", "GPU-bb", true, {}}}, true};
+  fuzz("0,GPU-bb,MIG-cc",
+       [&](const auto& input) { slurm::read_grant({{"CUDA_VISIBLE_DEVICES", input}}, driver); });
 }

@@ -8,52 +8,59 @@
 #include "tests/unit/catch.hpp"
 #include "yoke/scaling.hpp"
 
-using namespace yoke::topology;
+namespace yoke::topology {
 
 namespace {
 
-/// Packages of NUMA nodes of cores, with CPUs numbered as Linux does: every core's first thread, then its second.
+/// Builds a node of packages, NUMA nodes and cores. CPUs are numbered as in Linux, where the first
+/// threads of all cores precede their second threads.
 Node make_node(int packages, int numa_each, int cores_each, int threads) {
   Node node;
   const int cores = packages * numa_each * cores_each;
   for (int core = 0; core < cores; ++core) {
     const int numa = core / cores_each;
     node.cores.push_back({{}, numa, {0, 100 + numa / numa_each, 200 + numa, 1000 + core}});
-    for (int thread = 0; thread < threads; ++thread) node.cores.back().cpus.push_back(core + thread * cores);
+    for (int thread = 0; thread < threads; ++thread) {
+      node.cores.back().cpus.push_back(core + thread * cores);
+    }
     node.allowed_cpus = united(node.allowed_cpus, node.cores.back().cpus);
   }
   return node;
 }
 
-/// Next to a core's NUMA node, or with a lesser `depth` its package or the whole machine.
+/// Attaches a device to a core's NUMA node, and returns its address. A smaller `depth` attaches it
+/// to the package or the whole machine.
 std::string attach(std::vector<Device>& devices, const Core& core, int depth = 3, int bridge = 0) {
-  Device device{
-      fmt::format("0000:{:02x}:00.{}", devices.size(), bridge), "", {core.path.begin(), core.path.begin() + depth}, {}};
+  Device device{fmt::format("0000:{:02x}:00.{}", devices.size(), bridge),
+                "",
+                {core.path.begin(), core.path.begin() + depth},
+                {}};
   device.path = device.locality;
   device.path.push_back(5000 + bridge);
   return devices.emplace_back(device).pci;
 }
 
 Indexes local_cpus(const Node& node, const std::string& pci) {
-  const auto& locality =
-      std::find_if(node.gpus.begin(), node.gpus.end(), [&](auto& gpu) { return gpu.pci == pci; })->locality;
+  const auto& locality = std::ranges::find(node.gpus, pci, &Device::pci)->locality;
   Indexes cpus;
   for (const auto& core : node.cores) {
-    if (std::equal(locality.begin(), locality.end(), core.path.begin())) cpus = united(cpus, core.cpus);
+    if (std::equal(locality.begin(), locality.end(), core.path.begin())) {
+      cpus = united(cpus, core.cpus);
+    }
   }
   return cpus;
 }
 
-struct Case {
+struct PlanCase {
   Node node;
   std::vector<std::string> gpus;
   Indexes allowed;
 };
 
-Case random_case(std::uint64_t seed) {
+PlanCase random_case(std::uint64_t seed) {
   yoke::Random random({seed});
   const auto from_1_to = [&](int most) { return static_cast<int>(1 + random.below(most)); };
-  Case c{make_node(from_1_to(3), from_1_to(4), from_1_to(9), from_1_to(3)), {}, {}};
+  PlanCase c{make_node(from_1_to(3), from_1_to(4), from_1_to(9), from_1_to(3)), {}, {}};
   const auto any_core = [&] { return c.node.cores[random.below(std::ssize(c.node.cores))]; };
   const int sharing = from_1_to(4) == 1 ? from_1_to(4) : 1;
   for (int gpu = from_1_to(12); gpu > 0; --gpu) {
@@ -68,7 +75,7 @@ Case random_case(std::uint64_t seed) {
   return c;
 }
 
-void check_use_of_cores(const Case& c, const Plan& result) {
+void check_use_of_cores(const PlanCase& c, const Plan& result) {
   std::map<int, std::size_t> holders;
   Indexes used;
   for (const auto& rank : result.ranks) {
@@ -80,16 +87,18 @@ void check_use_of_cores(const Case& c, const Plan& result) {
     for (const auto& core : c.node.cores) {
       const auto mine = common(core.cpus, rank.cpus);
       if (mine.empty()) continue;
-      REQUIRE(mine == common(core.cpus, c.allowed));  // whole cores
+      REQUIRE(mine == common(core.cpus, c.allowed));  // A rank gets whole cores.
       numa = united(numa, {core.numa});
     }
     REQUIRE(rank.numa == numa);
   }
-  REQUIRE(used == c.allowed);  // nothing else, and nothing wasted
-  for (const auto& [cpu, count] : holders) REQUIRE(count <= (c.gpus.size() + result.cores - 1) / result.cores);
+  REQUIRE(used == c.allowed);  // The plan uses every allowed CPU and no other.
+  for (const auto& [cpu, count] : holders) {
+    REQUIRE(count <= (c.gpus.size() + result.cores - 1) / result.cores);
+  }
 }
 
-void check_locality(const Case& c, const Plan& result) {
+void check_locality(const PlanCase& c, const Plan& result) {
   std::map<Indexes, std::vector<std::size_t>> counts_by_locality;
   bool all_local = true;
   for (const auto& rank : result.ranks) {
@@ -99,7 +108,7 @@ void check_locality(const Case& c, const Plan& result) {
       continue;
     }
     all_local = false;
-    // Only because others need every local core as their only one.
+    // A rank gets remote cores only if each local core is the only core of another rank.
     for (const auto& other : result.ranks) {
       if (result.cores >= c.gpus.size() && !common(other.cpus, local).empty()) {
         REQUIRE(common(other.cpus, local).size() <= 3);
@@ -140,7 +149,9 @@ TEST_CASE("ranks split the cores next to their GPUs, and the rest are the neares
   CHECK(ranks[0].numa == Indexes{3});
 }
 
-TEST_CASE("a rank with no local core in the allocation gets an even part of the nearest, and one warning") {
+TEST_CASE(
+    "a rank with no local core in the allocation gets an even part of the nearest, and one "
+    "warning") {
   auto node = make_node(2, 1, 8, 1);
   const std::vector gpus{attach(node.gpus, node.cores[0]), attach(node.gpus, node.cores[8])};
   const auto result = plan(node, gpus, parse_indexes("0-7"));
@@ -154,8 +165,10 @@ TEST_CASE("a rank with no local core in the allocation gets an even part of the 
 TEST_CASE("ranks take the NICs behind their own bridge, and spread over ties") {
   auto node = make_node(1, 1, 4, 1);
   const auto& core = node.cores[0];
-  const std::vector gpus{attach(node.gpus, core, 3, 1), attach(node.gpus, core, 3, 1), attach(node.gpus, core, 3, 2)};
-  const std::vector nics{attach(node.nics, core, 3, 1), attach(node.nics, core, 3, 1), attach(node.nics, core, 3, 2)};
+  const std::vector gpus{attach(node.gpus, core, 3, 1), attach(node.gpus, core, 3, 1),
+                         attach(node.gpus, core, 3, 2)};
+  const std::vector nics{attach(node.nics, core, 3, 1), attach(node.nics, core, 3, 1),
+                         attach(node.nics, core, 3, 2)};
   const auto ranks = plan(node, gpus, node.allowed_cpus).ranks;
   for (std::size_t i = 0; i < ranks.size(); ++i) CHECK(ranks[i].nics == std::vector{nics[i]});
 }
@@ -164,5 +177,9 @@ TEST_CASE("lists of indexes") {
   CHECK(parse_indexes("8,0-3,2") == Indexes{0, 1, 2, 3, 8});
   CHECK(parse_mask("0x10F") == Indexes{0, 1, 2, 3, 8});
   CHECK(format_indexes({0, 1, 2, 3, 8}) == "0-3,8");
-  for (const char* bad : {"3-1", "a", "1,", "-1", "0-1000000000"}) CHECK_THROWS_WITH(parse_indexes(bad), contains(bad));
+  for (const char* bad : {"3-1", "a", "1,", "-1", "0-1000000000"}) {
+    CHECK_THROWS_WITH(parse_indexes(bad), contains(bad));
+  }
 }
+
+}  // namespace yoke::topology

@@ -1,10 +1,9 @@
-// The arithmetic behind yoke scale and --balance.
+// These test the arithmetic behind yoke scale.
 
 #include <cmath>
 
 #include "tests/unit/catch.hpp"
 #include "tools/scale/spreadsheet.hpp"
-#include "trainer/run/shares.hpp"
 
 using namespace yoke;
 using namespace yoke::tools;
@@ -22,8 +21,8 @@ Measurement made_up(int gpus, double batch_limit) {
 
 TEST_CASE("the model predicts counts that it has not seen") {
   for (const double limit : {128.0, 1024.0, 1e9}) {
-    const auto result =
-        study({made_up(8, limit), made_up(1, limit), made_up(2, limit), made_up(4, limit)}, limit, 0.75);
+    const auto result = study(
+        {made_up(8, limit), made_up(1, limit), made_up(2, limit), made_up(4, limit)}, limit, 0.75);
     CHECK(std::abs(*result.hours_if_left_out / made_up(8, limit).hours - 1) < 0.02);
     CHECK((result.counts.back().predicted && result.counts.back().gpus == 32));
     CHECK(std::abs(result.counts.back().hours / made_up(32, limit).hours - 1) < 0.02);
@@ -38,15 +37,16 @@ TEST_CASE("the recommendation is the largest measured count that is efficient en
 }
 
 TEST_CASE("a table of hours, as spreadsheets save it") {
-  for (
-      const auto& text :
-      {"gpus,hours\n1,53\n8,13.5\n"s, "1,53\n8,13.5"s, "\xEF\xBB\xBFGPUs;Hours\r\n1;53\r\n8;13,5\r\n;\r\n"s,
-       "sep=;\nGPU hours, by count\n\nrun;Wall time (h);# GPUs;GPU-hours\na;53 h;1;53\n\"b;\n\"\"c\"\"\";13:30;8;108\n"s,
-       "\"gpus\",\"hours\"\r\"1.0\",\"2-05:00:00\"\r\"8\",\"13,5\"\r"s, "gpus hours\n8  13\n1  53\n8  14\n"s,
-       "\xFF\xFE"
-       "1\0\t\0005\0003\0\n\0008\0\t\0001\0003\0.\0005\0"s}) {
+  for (const auto& text : {"gpus,hours\n1,53\n8,13.5\n"s, "1,53\n8,13.5"s,
+                           "\xEF\xBB\xBFGPUs;Hours\r\n1;53\r\n8;13,5\r\n;\r\n"s,
+                           "sep=;\nGPU hours, by count\n\nrun;Wall time (h);# GPUs;GPU-hours\n"
+                           "a;53 h;1;53\n\"b;\n\"\"c\"\"\";13:30;8;108\n"s,
+                           "\"gpus\",\"hours\"\r\"1.0\",\"2-05:00:00\"\r\"8\",\"13,5\"\r"s,
+                           "gpus hours\n8  13\n1  53\n8  14\n"s,
+                           "\xFF\xFE"
+                           "1\0\t\0005\0003\0\n\0008\0\t\0001\0003\0.\0005\0"s}) {
     INFO(text);
-    const auto rows = parse_measurements(text, "f");
+    const auto rows = parse_spreadsheet(text, "f").measured;
     REQUIRE(rows.size() == 2);
     CHECK((rows[0].gpus == 1 && rows[0].hours == 53 && rows[1].gpus == 8 && rows[1].hours == 13.5));
   }
@@ -57,28 +57,7 @@ TEST_CASE("a table of hours, as spreadsheets save it") {
                                  {"2,13,5", "more cells"},
                                  {"2,\"1,234\"", "thousands"},
                                  {"1,50", "two numbers"}}) {
-    CHECK_THROWS_WITH(parse_measurements("gpus,hours\n1,53\n"s + row, "f"), contains(why));
+    CHECK_THROWS_WITH(parse_spreadsheet("gpus,hours\n1,53\n"s + row, "f"), contains(why));
   }
-  CHECK_THROWS_WITH(parse_measurements("gpus,minutes\n1,53\n2,30", "f"), contains("gpus and hours"));
-}
-
-TEST_CASE("balanced shares follow the ranks' speeds, and divide any batch whole") {
-  trainer::Shares shares(256, 3);
-  const auto follows = [&](const std::vector<double>& paces, std::int64_t most) {
-    bool changed = false;
-    for (int i = 0; i < 100; ++i) changed |= shares.follow(paces, most);
-    return changed;
-  };
-  CHECK_FALSE(follows({1, 1.02, 1}, 256));
-  CHECK((follows({1, 6, 6}, 256) && shares.largest() == 192 && shares.smallest() == 32));
-  CHECK((follows({1, 1, 1e6}, 200) && shares.smallest() == 1));
-  for (std::int64_t batch = 0; batch <= 256; ++batch) {
-    std::int64_t next = 0;
-    for (int rank = 0; rank < 3; ++rank) {
-      REQUIRE(shares.part(batch, rank).first == next);
-      next += shares.part(batch, rank).count;
-    }
-    REQUIRE(next == batch);
-  }
-  CHECK((follows({1, 9, 9}, 130) && shares.largest() == 130));
+  CHECK_THROWS_WITH(parse_spreadsheet("gpus,minutes\n1,53\n2,30", "f"), contains("gpus and hours"));
 }

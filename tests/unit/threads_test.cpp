@@ -1,9 +1,9 @@
-// The threads that run beside training, here so that ThreadSanitizer sees them.
+// These threads run beside training. They are tested here so that ThreadSanitizer sees them.
 
 #include <atomic>
 
-#include "runtime/folder/checkpoints.hpp"
-#include "runtime/folder/lock.hpp"
+#include "runtime/training/checkpoints.hpp"
+#include "runtime/training/lock.hpp"
 #include "tests/unit/catch.hpp"
 #include "tests/unit/scratch.hpp"
 #include "topology/bind.hpp"
@@ -28,19 +28,23 @@ TEST_CASE("the loader's threads do each piece of work once") {
 
 TEST_CASE("checkpoints are written in the background, under a lock") {
   const Scratch scratch;
-  const folder::Lock lock(scratch.path());
+  const training::Lock lock(scratch.path());
   std::atomic<int> progress = 0;
-  folder::Checkpoints checkpoints(scratch.path() / "checkpoints", [&] { ++progress; });
-  for (int step = 1; step <= 6; ++step)
-    checkpoints.save({step, "{}", std::string(100, static_cast<char>(step))}, 2, {});
+  training::Checkpoints checkpoints(scratch.path() / "checkpoints", [&] { ++progress; });
+  for (int step = 1; step <= 6; ++step) {
+    const Checkpoint checkpoint{step, "{}", std::string(100, static_cast<char>(step))};
+    checkpoints.save(std::make_shared<Checkpoint>(checkpoint), 2, {});
+  }
   checkpoints.check(true);
   std::vector<std::string> notes;
   CHECK(checkpoints.load(notes, false).value_or(Checkpoint{}).tensors == std::string(100, 6));
-  CHECK(std::distance(std::filesystem::directory_iterator(scratch.path() / "checkpoints"), {}) == 4);
+  CHECK(std::distance(std::filesystem::directory_iterator(scratch.path() / "checkpoints"), {}) ==
+        4);
   CHECK(progress > 6);
-  // What a second save of a step leaves, if it is cut short on a file system that cannot swap two folders.
+  // What a second save of a step leaves, if it is cut short on a file system that cannot swap two
+  // folders.
   std::filesystem::rename(scratch.path() / "checkpoints/step-000000006",
                           scratch.path() / "checkpoints/step-0000000006");
   CHECK(checkpoints.load(notes, false).value_or(Checkpoint{}).step == 6);
-  CHECK_THROWS_WITH(folder::Lock(scratch.path()), contains("another run is writing"));
+  CHECK_THROWS_WITH(training::Lock(scratch.path()), contains("another run is writing"));
 }

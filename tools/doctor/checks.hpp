@@ -1,14 +1,14 @@
 #pragma once
 
-// The checks of one node. None changes anything, or opens a GPU.
+// These functions check one node. None of them changes anything or opens a GPU.
 
 #include <filesystem>
 #include <string>
 #include <vector>
 
+#include "base/process.hpp"
 #include "topology/driver.hpp"
 #include "topology/node.hpp"
-#include "topology/process.hpp"
 
 namespace yoke::tools {
 
@@ -16,7 +16,7 @@ enum class Status { ok, not_checked, warning, failed };
 
 struct Finding {
   Status status = Status::ok;
-  std::string detail;  ///< what was seen; for a fault, its cause
+  std::string detail;  ///< This says what the check saw. For a fault, it gives the cause.
   std::string cure{};
 };
 
@@ -25,32 +25,33 @@ struct Interface {
   bool loopback = false;
 };
 
-/// What the checks look at.
-struct Patient {
+/// Holds the facts about a node that the checks examine.
+struct NodeState {
   Environment environment;
-  std::filesystem::path root = "/";  ///< of proc/, sys/ and dev/
+  std::filesystem::path root = "/";  ///< The checks read proc/, sys/ and dev/ below this folder.
   topology::Node node{};
-  std::vector<topology::DriverGpu> gpus{};  ///< as the driver lists them
-  std::vector<Interface> interfaces{};      ///< that are up and have an address
-  std::string slurm_config{};               ///< as scontrol shows it; empty if that does not answer
+  std::vector<topology::DriverGpu> gpus{};  ///< The driver lists these GPUs.
+  std::vector<Interface> interfaces{};      ///< These interfaces are up and have an address.
+  /// This is the output of `scontrol show config`. It is empty if scontrol does not answer.
+  std::string slurm_config{};
 };
 
-Finding check_plugin(const Patient& patient);
-Finding check_pmix(const Patient& patient);
-Finding check_gres(const Patient& patient);
-Finding check_isolation(const Patient& patient);
+Finding check_plugin(const NodeState& state);
+Finding check_pmix(const NodeState& state);
+Finding check_gres(const NodeState& state);
+Finding check_isolation(const NodeState& state);
 
-/// As CUDA and NCCL number them.
+/// Holds versions in CUDA's and NCCL's integer encodings.
 struct Versions {
   int driver_cuda = 0, runtime = 0, nccl = 0;
 };
 
 Finding judge_versions(const std::string& driver, const Versions& versions);
-Finding check_versions(const Patient& patient);
-Finding check_interface(const Patient& patient);
-Finding check_locked_memory(const Patient& patient);
-Finding check_shared_memory(const Patient& patient);
-Finding check_acs(const Patient& patient);
-Finding check_link_width(const Patient& patient);
+Finding check_versions(const NodeState& state);
+Finding check_interface(const NodeState& state);
+Finding check_locked_memory(const NodeState& state);
+Finding check_shared_memory(const NodeState& state);
+Finding check_acs(const NodeState& state);
+Finding check_link_width(const NodeState& state);
 
 }  // namespace yoke::tools

@@ -7,7 +7,7 @@
 #include <array>
 #include <map>
 
-#include "topology/text.hpp"
+#include "base/text.hpp"
 
 namespace yoke::tools {
 namespace {
@@ -17,12 +17,18 @@ using enum Status;
 
 constexpr std::array<std::string_view, 4> status_names{"ok", "not checked", "warning", "failed"};
 
-std::string_view name_of(Status status) { return status_names.at(static_cast<std::size_t>(status)); }
+std::string_view name_of(Status status) {
+  return status_names.at(static_cast<std::size_t>(status));
+}
 
-/// Beside the same finding of other nodes, or else after those of its check.
-void merge(std::vector<Entry>& entries, const Json& found, const std::string& host) {
-  const auto status = std::ranges::find(status_names, found.at("status").get<std::string>()) - status_names.begin();
-  const Entry entry{found.at("check"), {static_cast<Status>(status), found.at("detail"), found.at("cure")}, {host}};
+/// Adds the host to an equal finding of other nodes, or else inserts the finding after the others
+/// of its check.
+void merge_finding(std::vector<Entry>& entries, const Json& found, const std::string& host) {
+  const auto status =
+      std::ranges::find(status_names, found.at("status").get<std::string>()) - status_names.begin();
+  const Entry entry{found.at("check"),
+                    {static_cast<Status>(status), found.at("detail"), found.at("cure")},
+                    {host}};
   auto place = entries.end();
   for (auto known = entries.begin(); known != entries.end(); ++known) {
     if (known->check != entry.check) continue;
@@ -32,7 +38,7 @@ void merge(std::vector<Entry>& entries, const Json& found, const std::string& ho
   entries.insert(place, entry);
 }
 
-/// Those with under half the median's speed.
+/// Describes the nodes that reach less than half the median bandwidth.
 Words slow_nodes(const std::map<std::string, double>& speeds, const char* doing) {
   std::vector<double> sorted;
   for (const auto& [host, speed] : speeds) sorted.push_back(speed);
@@ -40,8 +46,10 @@ Words slow_nodes(const std::map<std::string, double>& speeds, const char* doing)
   Words slow;
   for (const auto& [host, speed] : speeds) {
     const double usual = sorted[sorted.size() / 2];
-    if (2 * speed < usual)
-      slow.push_back(fmt::format("{} {} at {:.3g} GB/s, against {:.3g}", host, doing, speed / 1e9, usual / 1e9));
+    if (2 * speed < usual) {
+      slow.push_back(fmt::format("{} {} at {:.3g} GB/s, against {:.3g}", host, doing, speed / 1e9,
+                                 usual / 1e9));
+    }
   }
   return slow;
 }
@@ -57,13 +65,26 @@ Finding compare_nodes(const Json& members) {
   }
   if (copies.size() < 2) return {not_checked, "that takes several nodes"};
   if (const auto slow = slow_nodes(links, "sends and receives"); !slow.empty()) {
-    return {failed, join(slow, "; "), "check its cable, switch port and link speed; until then, --exclude it"};
+    return {failed, join(slow, "; "),
+            "check its cable, switch port and link speed; until then, --exclude it"};
   }
   if (const auto slow = slow_nodes(copies, "copies to its device"); !slow.empty()) {
-    return {failed, join(slow, "; "), "check its PCIe links, memory and clocks; until then, --exclude it"};
+    return {failed, join(slow, "; "),
+            "check its PCIe links, memory and clocks; until then, --exclude it"};
   }
-  return {ok, links.empty() ? "none copies at under half the others' speed; to compare links takes three nodes and UCX"
-                            : "none copies or sends at under half the others' speed"};
+  if (!links.empty()) return {ok, "none copies or sends at under half the median speed"};
+  return {ok,
+          "none copies at under half the median speed; to compare links takes three nodes and UCX"};
+}
+
+std::string describe_all_reduce(const AllReduceSpeed& speed) {
+  if (speed.ranks == 1) {
+    return fmt::format("{} starts; one rank has no bandwidth to measure", speed.backend);
+  }
+  return fmt::format(
+      "right on {} ranks over {}; latency {:.1f} us; bus bandwidth {:.3g} GB/s at {:.0f} MiB",
+      speed.ranks, speed.backend, speed.latency_microseconds, speed.bus_gigabytes,
+      speed.bytes / (1 << 20));
 }
 
 }  // namespace
@@ -77,7 +98,8 @@ Status Diagnosis::worst() const {
 }
 
 std::string to_json(const Diagnosis& diagnosis) {
-  Json all{{"status", name_of(diagnosis.worst())}, {"findings", Json::array()}, {"all_reduce", nullptr}};
+  Json all{
+      {"status", name_of(diagnosis.worst())}, {"findings", Json::array()}, {"all_reduce", nullptr}};
   for (const auto& [check, finding, hosts] : diagnosis.entries) {
     all["findings"].push_back({{"check", check},
                                {"status", name_of(finding.status)},
@@ -99,10 +121,12 @@ std::string to_json(const Diagnosis& diagnosis) {
 std::string to_text(const Diagnosis& diagnosis) {
   std::string text;
   for (auto [check, finding, hosts] : diagnosis.entries) {
-    if (hosts.size() > 4) hosts = {hosts[0], hosts[1], fmt::format("and {} more", hosts.size() - 2)};
+    if (hosts.size() > 4) {
+      hosts = {hosts[0], hosts[1], fmt::format("and {} more", hosts.size() - 2)};
+    }
     const bool everywhere = std::ranges::count(diagnosis.entries, check, &Entry::check) == 1;
-    text += fmt::format("{:13}{:15}{}{}\n", name_of(finding.status), check,
-                        everywhere ? "" : "on " + join(hosts, ", ") + ": ", finding.detail);
+    const auto where = everywhere ? "" : "on " + join(hosts, ", ") + ": ";
+    text += fmt::format("{:13}{:15}{}{}\n", name_of(finding.status), check, where, finding.detail);
     if (!finding.cure.empty()) text += fmt::format("{:28}cure: {}\n", "", finding.cure);
   }
   return text;
@@ -118,20 +142,14 @@ Diagnosis diagnose_step(const std::string& printed) {
     if (findings.empty() || std::ranges::count(seen, host) > 0) continue;
     seen.push_back(host);
     const auto theirs = Json::parse(findings);
-    for (const auto& found : theirs.at("findings")) merge(diagnosis.entries, found, host);
+    for (const auto& found : theirs.at("findings")) merge_finding(diagnosis.entries, found, host);
   }
   AllReduceSpeed speed{result.at("ranks"), result.at("backend"), result.at("bytes")};
   speed.latency_microseconds = 1e6 * result.at("latency_seconds").get<double>();
   speed.algorithm_gigabytes = speed.bytes / result.at("seconds").get<double>() / 1e9;
   speed.bus_gigabytes = speed.algorithm_gigabytes * 2 * (speed.ranks - 1) / speed.ranks;
   if (speed.ranks > 1) diagnosis.all_reduce = speed;
-  diagnosis.entries.push_back(
-      {"all-reduce",
-       {ok, speed.ranks == 1
-                ? fmt::format("{} starts; one rank has no bandwidth to measure", speed.backend)
-                : fmt::format("right on {} ranks over {}; latency {:.1f} us; bus bandwidth {:.3g} GB/s at {:.0f} MiB",
-                              speed.ranks, speed.backend, speed.latency_microseconds, speed.bus_gigabytes,
-                              speed.bytes / (1 << 20))}});
+  diagnosis.entries.push_back({"all-reduce", {ok, describe_all_reduce(speed)}});
   diagnosis.entries.push_back({"slow nodes", compare_nodes(result.at("members"))});
   return diagnosis;
 }

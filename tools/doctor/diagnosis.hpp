@@ -1,6 +1,6 @@
 #pragma once
 
-// The findings of all nodes, and what the network test adds to them.
+// A diagnosis combines the findings of all nodes with the results of the network test.
 
 #include <optional>
 
@@ -11,10 +11,10 @@ namespace yoke::tools {
 struct Entry {
   std::string check;
   Finding finding;
-  Words hosts{};  ///< that found just this; none if it is about the whole step
+  Words hosts{};  ///< These hosts had this finding. It is empty for the job step as a whole.
 };
 
-/// As nccl-tests defines them.
+/// Holds the latency, algorithm bandwidth and bus bandwidth, as nccl-tests defines them.
 struct AllReduceSpeed {
   int ranks = 0;
   std::string backend;
@@ -32,7 +32,8 @@ struct Diagnosis {
 std::string to_json(const Diagnosis& diagnosis);
 std::string to_text(const Diagnosis& diagnosis);
 
-/// From what yoke-network-test printed, where each node's first rank had its own diagnosis as JSON.
+/// Builds the job step's diagnosis from the output of yoke-network-test. That output includes each
+/// node's own diagnosis as JSON, from the node's first rank.
 Diagnosis diagnose_step(const std::string& printed);
 
 }  // namespace yoke::tools

@@ -1,6 +1,8 @@
-// yoke-network-test [--cpu]: the part of yoke doctor that needs ranks. It is a program of its own, as it may hang or be
-// ended, and the doctor must still speak. Rank 0 prints JSON: the all-reduce, and for each node its speeds and whatever
-// it had in YOKE_FINDINGS.
+// yoke-network-test [--cpu]
+//
+// This is the part of yoke doctor that needs ranks. It is a separate program because it may hang or
+// be killed, and the doctor must still report. Rank 0 prints JSON with the all-reduce times, each
+// node's bandwidths and each node's YOKE_FINDINGS.
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -19,9 +21,9 @@ using namespace yoke;
 using namespace std::chrono_literals;
 using nlohmann::json;
 
-constexpr auto patience = 30s;
+constexpr auto stall_timeout = 30s;
 
-/// Floats where the ranks compute.
+/// Holds floats on the rank's compute device, with a copy on the host.
 class Values {
  public:
   Values(const World& world, std::size_t count)
@@ -37,7 +39,11 @@ class Values {
 
  private:
   void copy(void* to, const void* from) {
-    gpu_ != nullptr ? gpu_->copy(to, from, bytes()) : static_cast<void>(std::memcpy(to, from, bytes()));
+    if (gpu_ != nullptr) {
+      gpu_->copy(to, from, bytes());
+    } else {
+      std::memcpy(to, from, bytes());
+    }
   }
 
   comm::GpuBackend* gpu_;
@@ -45,11 +51,13 @@ class Values {
   std::shared_ptr<void> device_;
 };
 
-/// The mean seconds of a sum, after one whose every element was checked.
+/// Checks every element of one all-reduce, and then returns the mean seconds of `repeats` more.
 double time_all_reduce(World& world, std::size_t count, int repeats) {
   Values values(world, count);
   const auto part = [](std::size_t i) { return static_cast<float>(i % 251); };
-  for (std::size_t i = 0; i < count; ++i) values.host()[i] = part(i) + static_cast<float>(world.rank() % 7);
+  for (std::size_t i = 0; i < count; ++i) {
+    values.host()[i] = part(i) + static_cast<float>(world.rank() % 7);
+  }
   float offsets = 0;
   for (int rank = 0; rank < world.size(); ++rank) offsets += static_cast<float>(rank % 7);
   values.upload();
@@ -58,7 +66,8 @@ double time_all_reduce(World& world, std::size_t count, int repeats) {
   for (std::size_t i = 0; i < count; ++i) {
     const float right = part(i) * static_cast<float>(world.size()) + offsets;
     if (values.host()[i] != right) {
-      throw std::runtime_error(fmt::format("element {} of a sum is {}, not {}", i, values.host()[i], right));
+      throw std::runtime_error(
+          fmt::format("element {} of an all-reduce is {}, not {}", i, values.host()[i], right));
     }
   }
   std::ranges::fill(values.host(), 0);
@@ -73,10 +82,11 @@ double time_all_reduce(World& world, std::size_t count, int repeats) {
   return seconds;
 }
 
-/// Bytes a second from this rank's memory to its device: the best of several.
+/// Returns the host-to-device bandwidth in bytes per second, as the best of several copies.
 double copy_speed(World& world) {
   Values values(world, 8 << 20);
-  // The CPU's own time, where that is what copies, as other processes are not a fault of the node.
+  // A copy on the CPU is timed in CPU time, because load from other processes is not a fault of the
+  // node.
   const auto now = [&] {
     return world.cuda_device() ? seconds_now() : static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
   };
@@ -99,7 +109,7 @@ double exchange_speed(comm::UcxTransport& transport, int rank, int peer) {
     comm::UcxTransport::Transfer receiving;
     transport.receive(peer, in.data(), in.size(), receiving);
     transport.send(peer, rank, out.data(), out.size(), sending);
-    // If this lasts, the world names this rank as stuck.
+    // If this loop hangs, the world's health monitor reports this rank as stuck.
     while (!sending.done || !receiving.done) {
       if (!transport.progress()) transport.sleep(10ms);
     }
@@ -111,8 +121,10 @@ double exchange_speed(comm::UcxTransport& transport, int rank, int peer) {
   return static_cast<double>(out.size()) / shortest;
 }
 
-/// In a collective, one slow node slows all. So the nodes' first ranks form a ring and time its links pair by pair: a
-/// node is as fast as the better of its two. Returns 0 on other ranks, and with fewer than three nodes.
+/// Returns this node's link bandwidth in bytes per second. A collective cannot show which node is
+/// slow, because one straggler slows all. So the nodes' first ranks form a ring and time its links
+/// pair by pair. A node's bandwidth is the better of its two links. Returns 0 on other ranks, and
+/// with fewer than three nodes.
 double link_speed(World& world, const std::vector<int>& leaders) {
   const auto count = std::ssize(leaders);
   if (count < 3 || world.host().backend() != "ucx") return 0;
@@ -125,7 +137,10 @@ double link_speed(World& world, const std::vector<int>& leaders) {
     for (std::ptrdiff_t link = 0; link < count; ++link) {
       const int first = leaders[link];
       const int second = leaders[(link + 1) % count];
-      if (turn != (link == count - 1 ? 2 : link % 2) || (world.rank() != first && world.rank() != second)) continue;
+      // The links that are timed in the same turn have no node in common.
+      const auto turn_of_link = link == count - 1 ? 2 : link % 2;
+      if (turn != turn_of_link) continue;
+      if (world.rank() != first && world.rank() != second) continue;
       best = std::max(best, exchange_speed(transport, world.rank(), first + second - world.rank()));
     }
     world.host().barrier();
@@ -142,19 +157,26 @@ int test(World& world) {
   }
   world.progress("the all-reduce", 0);
   const std::size_t count = world.cuda_device() ? 32 << 20 : 4 << 20;
-  json result{{"ranks", world.size()}, {"backend", world.device().backend()}, {"bytes", count * sizeof(float)}};
+  json result{{"ranks", world.size()},
+              {"backend", world.device().backend()},
+              {"bytes", count * sizeof(float)}};
   result["latency_seconds"] = time_all_reduce(world, 2, 100);
   result["seconds"] = time_all_reduce(world, count, world.cuda_device() ? 20 : 3);
   world.progress("the test of each node", 0);
   const char* findings = std::getenv("YOKE_FINDINGS");
-  json mine{{"host", members[world.rank()].host}, {"findings", findings == nullptr ? "" : findings}};
+  json mine{{"host", members[world.rank()].host},
+            {"findings", findings == nullptr ? "" : findings}};
   mine["copy_speed"] = copy_speed(world);
   mine["link_speed"] = link_speed(world, leaders);
-  for (const auto& theirs : world.gather(mine.dump())) result["members"].push_back(json::parse(theirs));
+  for (const auto& theirs : world.gather(mine.dump())) {
+    result["members"].push_back(json::parse(theirs));
+  }
   if (world.rank() == 0) std::cout << result << '\n';
   return 0;
 }
 
 }  // namespace
 
-int main(int argc, char** /*argv*/) { return run({argc > 1 ? Device::cpu : Device::automatic, patience}, test); }
+int main(int argc, char** /*argv*/) {
+  return run({argc > 1 ? Device::cpu : Device::automatic, stall_timeout}, test);
+}

@@ -1,18 +1,19 @@
 #pragma once
 
-// Pictures as SVG. They run no script, and their size does not grow with the run's length.
+// These functions draw charts as SVG. A chart runs no script, and its size does not grow with the
+// run's length.
 
 #include "tools/run_record.hpp"
 
 namespace yoke::tools {
 
-/// Text as HTML shows it, in an attribute too.
+/// Escapes text for an HTML element or attribute.
 std::string escaped(std::string_view text);
 
-/// As in "0.04", "12.5k" or "3M".
+/// Formats a number as in "0.04", "12.5k" or "3M".
 std::string short_number(double value);
 
-/// For the n-th run or GPU.
+/// Returns the colour of the run or GPU with this index.
 std::string colour(std::size_t index);
 
 struct Series {
@@ -33,13 +34,13 @@ struct Chart {
   bool legend = false;
 };
 
-/// A figure, or nothing if there are no points. Long curves are drawn as means.
+/// Returns a figure, or "" if there are no points. A long curve is downsampled by averaging.
 std::string line_chart(Chart chart);
 
-/// A column for each rank, with where its time went.
+/// Draws a stacked column for each rank that shows where its time went.
 std::string time_chart(const RunSummary& run);
 
-/// A picture for each kind of node, with the CPUs in the colour of their rank.
+/// Draws each kind of node, with the CPUs in the colour of their rank.
 std::string placement_charts(const RunSummary& run);
 
 }  // namespace yoke::tools

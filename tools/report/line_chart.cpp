@@ -10,10 +10,11 @@
 namespace yoke::tools {
 namespace {
 
-constexpr double width = 480, height = 250, left = 52, right = 18, top = 10, bottom = 40;
+constexpr double plot_width = 480, plot_height = 250;
+constexpr double margin_left = 52, margin_right = 18, margin_top = 10, margin_bottom = 40;
 constexpr std::size_t most_points = 300;
 
-Curve thinned(const Curve& curve) {
+Curve downsampled(const Curve& curve) {
   const auto each = (curve.size() + most_points - 1) / most_points;
   Curve means;
   for (std::size_t first = 0; first < curve.size(); first += each) {
@@ -27,22 +28,34 @@ Curve thinned(const Curve& curve) {
   return means;
 }
 
-/// From one round number to another.
+/// Returns the factor that widens a power-of-ten tick interval, so that an axis has few ticks.
+double tick_factor(double intervals) {
+  if (intervals > 30) return 10;
+  if (intervals > 12) return 5;
+  if (intervals > 6) return 2;
+  return 1;
+}
+
+/// An axis starts and ends at round numbers.
 struct Axis {
   Axis(double least, double most, bool logarithmic) : log(logarithmic) {
     least = scaled(least);
     most = scaled(most);
-    const double span = most - least > 1e-9 * std::abs(most) ? most - least : std::max(std::abs(most), 1e-30);
+    double span = most - least;
+    const bool has_range = span > 1e-9 * std::abs(most);
+    if (!has_range) span = std::max(std::abs(most), 1e-30);
     step = std::pow(10, std::floor(std::log10(span / 6)));
-    const double factor = span / step > 30 ? 10 : span / step > 12 ? 5 : span / step > 6 ? 2 : 1;
-    step = log ? std::max(1.0, step * factor) : step * factor;
+    step *= tick_factor(span / step);
+    if (log) step = std::max(1.0, step);
     low = std::floor(least / step + 1e-9) * step;
     ticks = std::max(1, static_cast<int>(std::ceil((most - low) / step - 1e-9)));
   }
 
   [[nodiscard]] double scaled(double value) const { return log ? std::log10(value) : value; }
   [[nodiscard]] double share(double value) const { return (scaled(value) - low) / (ticks * step); }
-  [[nodiscard]] double tick(int index) const { return log ? std::pow(10, low + index * step) : low + index * step; }
+  [[nodiscard]] double tick(int index) const {
+    return log ? std::pow(10, low + index * step) : low + index * step;
+  }
 
   bool log;
   double low = 0, step = 1;
@@ -50,22 +63,28 @@ struct Axis {
 };
 
 struct Plot {
-  Axis across, up;
+  Axis x_axis, y_axis;
 
-  [[nodiscard]] double x(double value) const { return left + across.share(value) * (width - left - right); }
-  [[nodiscard]] double y(double value) const { return height - bottom - up.share(value) * (height - top - bottom); }
+  [[nodiscard]] double x(double value) const {
+    return margin_left + x_axis.share(value) * (plot_width - margin_left - margin_right);
+  }
+  [[nodiscard]] double y(double value) const {
+    return plot_height - margin_bottom -
+           y_axis.share(value) * (plot_height - margin_top - margin_bottom);
+  }
 
   [[nodiscard]] std::string grid(const std::string& label) const {
-    auto svg =
-        fmt::format(R"(<text x="{}" y="{}" class="mid">{}</text>)", (left + width) / 2, height - 5, escaped(label));
-    for (int i = 0; i <= up.ticks; ++i) {
-      svg += fmt::format(
-          R"(<path d="M{0} {1:.1f}H{2}" class="grid"/><text x="{3}" y="{1:.1f}" dy="4" class="end">{4}</text>)", left,
-          y(up.tick(i)), width - right, left - 6, short_number(up.tick(i)));
+    auto svg = fmt::format(R"(<text x="{}" y="{}" class="mid">{}</text>)",
+                           (margin_left + plot_width) / 2, plot_height - 5, escaped(label));
+    for (int i = 0; i <= y_axis.ticks; ++i) {
+      svg += fmt::format(R"(<path d="M{0} {1:.1f}H{2}" class="grid"/>)"
+                         R"(<text x="{3}" y="{1:.1f}" dy="4" class="end">{4}</text>)",
+                         margin_left, y(y_axis.tick(i)), plot_width - margin_right, margin_left - 6,
+                         short_number(y_axis.tick(i)));
     }
-    for (int i = 0; i <= across.ticks; ++i) {
-      svg += fmt::format(R"(<text x="{:.1f}" y="{}" class="mid">{}</text>)", x(across.tick(i)), height - bottom + 16,
-                         short_number(across.tick(i)));
+    for (int i = 0; i <= x_axis.ticks; ++i) {
+      svg += fmt::format(R"(<text x="{:.1f}" y="{}" class="mid">{}</text>)", x(x_axis.tick(i)),
+                         plot_height - margin_bottom + 16, short_number(x_axis.tick(i)));
     }
     return svg;
   }
@@ -74,16 +93,20 @@ struct Plot {
     using enum Series::Style;
     std::string path;
     std::string marks;
+    const std::size_t most_marks = series.style == line ? 1 : 40;
+    const bool has_marks = series.style != dashed && series.points.size() <= most_marks;
     for (const auto& point : series.points) {
       path += fmt::format("{:.1f},{:.1f} ", x(point.x), y(point.y));
-      if (series.style == dashed || series.points.size() > (series.style == line ? 1 : 40)) continue;
-      marks += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3.5" fill="{}"><title>{}: {}</title></circle>)",
-                           x(point.x), y(point.y), series.style == hollow ? "white" : series.colour,
-                           short_number(point.x), short_number(point.y));
+      if (!has_marks) continue;
+      marks += fmt::format(
+          R"(<circle cx="{:.1f}" cy="{:.1f}" r="3.5" fill="{}"><title>{}: {}</title></circle>)",
+          x(point.x), y(point.y), series.style == hollow ? "white" : series.colour,
+          short_number(point.x), short_number(point.y));
     }
-    return fmt::format(R"(<g stroke="{}"><title>{}</title><polyline points="{}"{}/>{}</g>)", series.colour,
-                       escaped(series.name), path,
-                       series.style == dashed || series.style == hollow ? R"( stroke-dasharray="5 4")" : "", marks);
+    const bool has_dashes = series.style == dashed || series.style == hollow;
+    const char* dashes = has_dashes ? R"( stroke-dasharray="5 4")" : "";
+    return fmt::format(R"(<g stroke="{}"><title>{}</title><polyline points="{}"{}/>{}</g>)",
+                       series.colour, escaped(series.name), path, dashes, marks);
   }
 };
 
@@ -93,7 +116,11 @@ std::string escaped(std::string_view text) {
   std::string html;
   for (const char letter : text) {
     const bool plain = std::string_view("&<>\"'").find(letter) == std::string_view::npos;
-    html += plain ? std::string(1, letter) : fmt::format("&#{};", static_cast<int>(letter));
+    if (plain) {
+      html += letter;
+    } else {
+      html += fmt::format("&#{};", static_cast<int>(letter));
+    }
   }
   return html;
 }
@@ -105,9 +132,10 @@ std::string short_number(double value) {
   return fmt::format("{:.4g}", value);
 }
 
-// Okabe and Ito's, which colour-blind readers can tell apart.
+// This is the Okabe-Ito palette, whose colours colour-blind readers can tell apart.
 std::string colour(std::size_t index) {
-  constexpr std::array colours{"#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c00", "#444444"};
+  constexpr std::array colours{"#0072b2", "#e69f00", "#009e73", "#cc79a7",
+                               "#56b4e9", "#d55e00", "#8c8c00", "#444444"};
   return colours.at(index % colours.size());
 }
 
@@ -116,25 +144,30 @@ std::string line_chart(Chart chart) {
   Point least{0, infinity};
   Point most{0, -infinity};
   for (auto& series : chart.series) {
-    for (const auto& point : series.points = thinned(series.points)) {
+    series.points = downsampled(series.points);
+    for (const auto& point : series.points) {
       least.y = std::min(least.y, point.y);
       most = {std::max(most.x, point.x), std::max(most.y, point.y)};
     }
   }
   if (!std::isfinite(most.y - least.y)) return "";
-  const bool log = chart.scale == Chart::Scale::log_if_wide && least.y > 0 && most.y > 100 * least.y;
-  const Plot plot{{0, most.x, false}, {chart.scale == Chart::Scale::from_zero ? 0 : least.y, most.y, log}};
+  const bool log =
+      chart.scale == Chart::Scale::log_if_wide && least.y > 0 && most.y > 100 * least.y;
+  const Plot plot{{0, most.x, false},
+                  {chart.scale == Chart::Scale::from_zero ? 0 : least.y, most.y, log}};
   auto svg = plot.grid(chart.x_label);
   std::string legend;
   for (const auto& series : chart.series) {
     svg += plot.draw(series);
     if (chart.legend && !series.points.empty()) {
-      legend += fmt::format(R"(<span><i style="background:{}"></i>{}</span>)", series.colour, escaped(series.name));
+      legend += fmt::format(R"(<span><i style="background:{}"></i>{}</span>)", series.colour,
+                            escaped(series.name));
     }
   }
-  return fmt::format(R"(<figure><figcaption>{}{}</figcaption><svg viewBox="0 0 {} {}" role="img">{}</svg></figure>)"
+  return fmt::format(R"(<figure><figcaption>{}{}</figcaption>)"
+                     R"(<svg viewBox="0 0 {} {}" role="img">{}</svg></figure>)"
                      "\n",
-                     escaped(chart.title), legend, width, height, svg);
+                     escaped(chart.title), legend, plot_width, plot_height, svg);
 }
 
 }  // namespace yoke::tools

@@ -11,10 +11,10 @@ struct ReportedRun {
   Curves curves;
 };
 
-/// Its state and verdict, as lines of plain text.
+/// Returns a run's state and verdict as lines of plain text.
 std::vector<std::string> verdict_lines(const ReportedRun& run);
 
-/// One HTML page that needs no other file and no network.
+/// Returns one HTML page that needs no other file and no network.
 std::string report_page(const std::vector<ReportedRun>& runs, const std::optional<Study>& study);
 
 }  // namespace yoke::tools

@@ -1,6 +1,6 @@
 #pragma once
 
-// From the times on some numbers of GPUs to a recommendation.
+// A scaling study turns the times on several numbers of GPUs into a recommendation.
 
 #include <optional>
 #include <string>
@@ -10,28 +10,35 @@ namespace yoke::tools {
 
 struct Measurement {
   int gpus = 0;
-  double hours = 0;         ///< for the whole run
-  double global_batch = 0;  ///< 0 if it is not known, and then taken to be the same on any number
+  double hours = 0;         ///< This is the time of the whole run.
+  double global_batch = 0;  ///< 0 means unknown. The batch is then assumed to be constant.
 };
 
-struct Count {
+struct ScalingPoint {
   int gpus = 0;
-  double hours = 0, speed_up = 0, efficiency = 0;  ///< against the fewest GPUs that were measured
+  double hours = 0;
+  /// Both are relative to the smallest number of GPUs that was measured.
+  double speed_up = 0, efficiency = 0;
   bool predicted = false;
 };
 
 struct Study {
-  std::vector<Count> counts;  ///< those measured, then twice and four times the largest if there are several
+  /// The measured points come first. If there are several, predictions follow for twice and four
+  /// times the largest number of GPUs.
+  std::vector<ScalingPoint> counts;
   int recommended = 0;
   std::string reason;
-  /// What the model gives for the largest count when it is fitted to the others. That takes three counts.
+  /// This is the prediction for the largest measured point from a fit to the others. It needs at
+  /// least three measured points.
   std::optional<double> hours_if_left_out;
 };
 
-/// The counts must differ. The global batch grows with them up to `batch_limit`.
-Study study(std::vector<Measurement> measured, std::optional<double> batch_limit, double least_efficiency);
+/// Each measurement must have a different number of GPUs. The global batch is assumed to grow with
+/// that number, up to `batch_limit`.
+Study study(std::vector<Measurement> measured, std::optional<double> batch_limit,
+            double least_efficiency);
 
-/// As in "45 s", "12.5 min" or "53.0 h".
+/// Formats a duration as in "45 s", "12.5 min" or "53.0 h".
 std::string duration_text(double hours);
 
 }  // namespace yoke::tools

@@ -6,16 +6,18 @@
 #include <fstream>
 
 namespace yoke::tools {
+namespace {
 
 using Json = nlohmann::ordered_json;
 
-std::string study_json(const Study& study, const std::vector<Trial>& trials) {
-  Json file{{"format", 1},
-            {"recommended", study.counts.empty() ? Json() : Json(study.recommended)},
-            {"reason", study.reason},
-            {"counts", Json::array()},
-            {"hours_if_left_out", study.hours_if_left_out ? Json(*study.hours_if_left_out) : Json()},
-            {"trials", Json::array()}};
+Json study_object(const Study& study) {
+  Json file{
+      {"format", 1},
+      {"recommended", study.counts.empty() ? Json() : Json(study.recommended)},
+      {"reason", study.reason},
+      {"counts", Json::array()},
+      {"hours_if_left_out", study.hours_if_left_out ? Json(*study.hours_if_left_out) : Json()},
+      {"trials", Json::array()}};
   for (const auto& [gpus, hours, speed_up, efficiency, predicted] : study.counts) {
     file["counts"].push_back({{"gpus", gpus},
                               {"hours", hours},
@@ -24,12 +26,36 @@ std::string study_json(const Study& study, const std::vector<Trial>& trials) {
                               {"efficiency", efficiency},
                               {"predicted", predicted}});
   }
+  return file;
+}
+
+std::string study_text(const Json& file) {
+  return file.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace
+
+std::string study_json(const Study& study, const std::vector<Trial>& trials) {
+  auto file = study_object(study);
   for (const auto& trial : trials) {
     file["trials"].push_back({{"gpus", trial.gpus}, {"folder", trial.folder.filename()}});
-    file["trials"].back().update(trial.failure.empty() ? Json{{"images_per_second", trial.images_per_second}}
-                                                       : Json{{"failure", trial.failure}});
+    auto& entry = file["trials"].back();
+    if (trial.failure.empty()) {
+      entry["images_per_second"] = trial.images_per_second;
+    } else {
+      entry["failure"] = trial.failure;
+    }
   }
-  return file.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+  return study_text(file);
+}
+
+std::string study_json(const Study& study, const Spreadsheet& source) {
+  auto file = study_object(study);
+  auto& table = file["table"];
+  table = {{"file", source.file}, {"rows", source.rows}, {"gpus_column", source.gpus_column}};
+  table[source.of_throughput ? "throughput_column" : "hours_column"] = source.values_column;
+  if (source.of_throughput) table["images"] = images_of_a_nominal_run;
+  return study_text(file);
 }
 
 StoredStudy read_study(const std::filesystem::path& folder) {
@@ -37,18 +63,21 @@ StoredStudy read_study(const std::filesystem::path& folder) {
     const auto file = Json::parse(std::ifstream(folder / study_file));
     StoredStudy stored;
     for (const auto& count : file.at("counts")) {
-      stored.study.counts.push_back(
-          {count.at("gpus"), count.at("hours"), count.at("speed_up"), count.at("efficiency"), count.at("predicted")});
+      stored.study.counts.push_back({count.at("gpus"), count.at("hours"), count.at("speed_up"),
+                                     count.at("efficiency"), count.at("predicted")});
     }
     if (stored.study.counts.empty()) throw std::invalid_argument("all its trials failed");
     stored.study.recommended = file.at("recommended");
     stored.study.reason = file.at("reason");
     for (const auto& trial : file.at("trials")) {
-      if (!trial.contains("failure")) stored.runs.push_back(folder / trial.at("folder").get<std::string>());
+      if (!trial.contains("failure")) {
+        stored.runs.push_back(folder / trial.at("folder").get<std::string>());
+      }
     }
     return stored;
   } catch (const std::exception& error) {
-    throw std::invalid_argument(fmt::format("cannot use {}: {}", (folder / study_file).string(), error.what()));
+    throw std::invalid_argument(
+        fmt::format("cannot use {}: {}", (folder / study_file).string(), error.what()));
   }
 }
 

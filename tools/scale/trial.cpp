@@ -6,14 +6,16 @@
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <cmath>
 #include <csignal>
 #include <system_error>
 #include <thread>
 
+#include "base/text.hpp"
 #include "slurm/gpus.hpp"
 #include "slurm/site.hpp"
+#include "tools/scale/spreadsheet.hpp"
 #include "topology/bind.hpp"
-#include "topology/text.hpp"
 
 namespace yoke::tools {
 namespace {
@@ -25,7 +27,9 @@ constexpr std::int64_t fewest_steps = 12;
 
 fs::path fresh_folder(const fs::path& parent, int gpus) {
   auto folder = parent / fmt::format("gpus-{}", gpus);
-  for (int again = 2; !fs::create_directory(folder); ++again) folder = parent / fmt::format("gpus-{}.{}", gpus, again);
+  for (int again = 2; !fs::create_directory(folder); ++again) {
+    folder = parent / fmt::format("gpus-{}.{}", gpus, again);
+  }
   return folder;
 }
 
@@ -35,27 +39,33 @@ Words yrun_command(const TrialPlan& plan) {
   return command;
 }
 
-/// In a job, a step would inherit its numbers of tasks, GPUs and nodes. This takes the fewest nodes that will do.
+/// Keeps a trial's job step from inheriting the job's numbers of tasks, GPUs and nodes. It asks for
+/// the fewest nodes that have enough GPUs.
 void fit_into_job(Words& yrun, int gpus, Environment& environment) {
   if (!environment.contains("SLURM_JOB_ID")) return;
   std::erase_if(environment, [](const auto& variable) {
     const auto& name = variable.first;
-    return name.starts_with("SLURM_NTASKS") || name.starts_with("SLURM_GPUS_PER_") || name == "SLURM_NPROCS";
+    return name.starts_with("SLURM_NTASKS") || name.starts_with("SLURM_GPUS_PER_") ||
+           name == "SLURM_NPROCS";
   });
   int nodes = 0;
   for (const auto& node : slurm::ask_job_nodes(environment.at("SLURM_JOB_ID"), environment)) {
-    nodes += gpus > 0 ? 1 : 0;
+    if (gpus > 0) ++nodes;
     gpus -= slurm::total(node.gpus);
   }
-  // First, so that the user's own wins.
+  // The option goes first, so that the user's own --nodes overrides it.
   if (nodes > 0) yrun.insert(yrun.begin() + 1, fmt::format("--nodes={}", nodes));
 }
 
-pid_t start(const Words& command, const Environment& environment, const fs::path& log, const topology::Indexes& cpus) {
+pid_t start_trial(const Words& command, const Environment& environment, const fs::path& log,
+                  const topology::Indexes& cpus) {
   const Descriptor output(open(log.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
   const Descriptor input(open("/dev/null", O_RDONLY | O_CLOEXEC));
   const pid_t child = output ? fork() : -1;
-  if (child < 0) throw std::system_error(errno, std::generic_category(), "cannot start a trial with " + log.string());
+  if (child < 0) {
+    throw std::system_error(errno, std::generic_category(),
+                            "cannot start a trial with " + log.string());
+  }
   if (child > 0) return child;
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   dup2(input.get(), STDIN_FILENO);
@@ -66,43 +76,76 @@ pid_t start(const Words& command, const Environment& environment, const fs::path
   _exit(127);
 }
 
-/// Returns the exit status.
+/// Stops the trial once it has trained for `seconds` after its warm-up. Returns its exit status.
 int stop_when_measured(pid_t child, const fs::path& folder, double seconds) {
   int status = 0;
   bool queued = false;
-  for (bool stopping = false; waitpid(child, &status, WNOHANG) == 0; std::this_thread::sleep_for(300ms)) {
-    if (!queued && read_file(folder / "log").value_or("").find("queued and waiting") != std::string::npos) {
+  for (bool stopping = false; waitpid(child, &status, WNOHANG) == 0;
+       std::this_thread::sleep_for(300ms)) {
+    if (!queued &&
+        read_file(folder / "log").value_or("").find("queued and waiting") != std::string::npos) {
       queued = write_all(STDERR_FILENO, "(in Slurm's queue) ");
     }
-    const auto lines = stopping ? std::vector<Timing>{} : read_timing(folder);
-    const auto warm = std::ranges::find_if(lines, [](const Timing& line) { return line.step >= fewest_steps / 2; });
-    if (warm == lines.end() || lines.back().step < fewest_steps || lines.back().seconds < warm->seconds + seconds)
+    if (stopping) continue;
+    Words premature;  // The run may be writing a line now, so it is judged when it has ended.
+    const auto lines = read_timing(folder, premature);
+    const auto warm = std::ranges::find_if(
+        lines, [](const Timing& line) { return line.step >= fewest_steps / 2; });
+    if (warm == lines.end() || lines.back().step < fewest_steps ||
+        lines.back().seconds < warm->seconds + seconds) {
       continue;
+    }
     kill(child, SIGTERM);
     stopping = true;
   }
   return exit_code(status);
 }
 
-std::string last_complaint(const fs::path& log, int status) {
+std::string last_error_line(const fs::path& log, int status) {
   auto lines = split(trim(read_file(log).value_or("")), '\n');
-  // Slurm's own lines about the end of the tasks follow that of the cause.
+  // The last line is rarely the cause, because Slurm then reports the end of the tasks.
   const auto is_ours = [](const std::string& line) {
     const auto name = line.substr(0, line.find(": "));
-    return (name == "trainer" || name == "yoke" || name == "yrun") && line.find("warning") == std::string::npos;
+    return (name == "trainer" || name == "yoke" || name == "yrun") &&
+           line.find("warning") == std::string::npos;
   };
   const auto ours = std::find_if(lines.rbegin(), lines.rend(), is_ours);
-  return ours != lines.rend() ? *ours : lines.empty() ? fmt::format("status {}", status) : lines.back();
+  if (ours != lines.rend()) return *ours;
+  if (lines.empty()) return fmt::format("status {}", status);
+  return lines.back();
 }
 
-void measure(Trial& trial) {
-  const auto lines = read_timing(trial.folder);
-  if (lines.size() < 2) throw std::invalid_argument("it made too few steps to be timed");
+bool was_stopped_under_watch(const fs::path& folder) try {
+  const auto summary = read_summary(folder);
+  return summary.watched && summary.status == "stopped";
+} catch (const std::invalid_argument&) {
+  return false;
+}
+
+void measure_throughput(Trial& trial) {
+  const auto lines = read_timing(trial.folder, trial.warnings);
+  if (lines.size() < 2) {
+    throw std::invalid_argument(
+        fmt::format("it cannot be timed, as {} has under two readable lines",
+                    (trial.folder / "timing.jsonl").string()));
+  }
   trial.summary = read_summary(trial.folder);
   const auto& last = lines.back();
   const auto middle = std::find_if(lines.rbegin() + 1, lines.rend() - 1,
                                    [&](const Timing& line) { return 2 * line.step <= last.step; });
   trial.images_per_second = (last.samples - middle->samples) / (last.seconds - middle->seconds);
+  if (!std::isfinite(trial.images_per_second) || trial.images_per_second <= 0) {
+    throw std::invalid_argument("its timing.jsonl shows no progress in the trial's second half");
+  }
+  if (trial.summary.watched) trial.summary.planned_samples = images_of_a_nominal_run;
+  if (!trial.summary.counts_samples) {
+    trial.warnings.emplace_back(
+        "the script uses no DataLoader, so a rank's optimizer step counts as one image. That is "
+        "right only if a rank's batch is the same on any number of GPUs");
+  }
+  if (trial.summary.planned_samples <= 0) {
+    throw std::invalid_argument("its summary.json does not say how long the whole run is");
+  }
 }
 
 }  // namespace
@@ -113,7 +156,8 @@ bool counts_cpu_ranks(const TrialPlan& plan) {
   command.insert(command.end(), {"--yoke-dry-run", "true"});
   const auto answer = capture(command, environment, 60s);
   const auto planned = answer ? words(answer->out) : Words{};
-  return !planned.empty() && std::ranges::count(planned, "srun") == 0 && !slurm::sees_a_gpu(environment);
+  return !planned.empty() && std::ranges::count(planned, "srun") == 0 &&
+         !slurm::sees_a_gpu(environment);
 }
 
 Trial run_trial(const TrialPlan& plan, int gpus) {
@@ -123,20 +167,28 @@ Trial run_trial(const TrialPlan& plan, int gpus) {
   auto cpus = topology::current_cpus();
   if (plan.on_cpus) {
     command.push_back(fmt::format("--ntasks={}", gpus));
-    // As many for each rank in every trial.
-    cpus.resize(std::min(cpus.size(), gpus * std::max<std::size_t>(1, cpus.size() / plan.most_gpus)));
+    // A rank gets the same number of CPUs in every trial.
+    const auto per_rank = std::max<std::size_t>(1, cpus.size() / plan.most_gpus);
+    cpus.resize(std::min(cpus.size(), gpus * per_rank));
   } else {
     fit_into_job(command, gpus, environment);
     command.push_back(fmt::format("--gpus={}{}", plan.gpu_type, gpus));
   }
+  const std::string folder = fs::absolute(trial.folder);
+  if (plan.watched) command.push_back("--yoke-out=" + folder);
   command.insert(command.end(), plan.program.begin(), plan.program.end());
-  command.insert(command.end(), {"--out", fs::absolute(trial.folder)});
+  if (!plan.watched) command.insert(command.end(), {"--out", folder});
 
   const auto log = trial.folder / "log";
-  const int status = stop_when_measured(start(command, environment, log, cpus), trial.folder, plan.seconds);
+  const int status =
+      stop_when_measured(start_trial(command, environment, log, cpus), trial.folder, plan.seconds);
   try {
-    if (status != 0 && status != stopped_with_checkpoint) throw std::invalid_argument(last_complaint(log, status));
-    measure(trial);
+    // A script may answer the TERM that ends its trial with any status.
+    if (status != 0 && status != stopped_with_checkpoint &&
+        !was_stopped_under_watch(trial.folder)) {
+      throw std::invalid_argument(last_error_line(log, status));
+    }
+    measure_throughput(trial);
   } catch (const std::invalid_argument& error) {
     trial.failure = error.what();
   }

@@ -11,21 +11,25 @@
 namespace yoke::trainer {
 
 Arrays synthetic(const std::string& specification) {
+  // The numbers are channels, height, width, classes and samples. The last one is optional.
   std::array<std::int64_t, 5> numbers{0, 0, 0, 0, 4096};
   constexpr std::array<std::int64_t, 5> most{4, 2048, 2048, 100'000, 100'000'000};
   const char* at = specification.c_str();
   bool valid = true;
   for (std::size_t i = 0; valid && i < numbers.size() && (i < 4 || *at != '\0'); ++i) {
-    if (i > 0) valid = std::tolower(*at) == (i < 3 ? 'x' : ':');
+    const char separator = i < 3 ? 'x' : ':';
+    const int least = i == 3 ? 2 : 1;
+    if (i > 0) valid = std::tolower(*at) == separator;
     if (i > 0 && valid) ++at;
-    at = std::from_chars(at, specification.c_str() + specification.size(), numbers[i] = 0).ptr;
-    valid = valid && numbers[i] >= (i == 3 ? 2 : 1) && numbers[i] <= most[i];
+    numbers[i] = 0;
+    at = std::from_chars(at, specification.c_str() + specification.size(), numbers[i]).ptr;
+    valid = valid && numbers[i] >= least && numbers[i] <= most[i];
   }
   if (!valid || *at != '\0') {
-    throw std::invalid_argument(
-        fmt::format("--data synthetic:{} is not synthetic:CxHxW:CLASSES[:SAMPLES], with up to 4 channels, "
-                    "sides up to 2048 and at least 2 classes",
-                    specification));
+    throw std::invalid_argument(fmt::format(
+        "--data synthetic:{} is not synthetic:CxHxW:CLASSES[:SAMPLES], with up to 4 channels, "
+        "sides up to 2048 and at least 2 classes",
+        specification));
   }
   Arrays arrays{"synthetic",
                 {numbers[0], numbers[1], numbers[2]},
@@ -40,7 +44,9 @@ Arrays synthetic(const std::string& specification) {
       labels[i] = static_cast<std::int32_t>(i % classes);
       Random picture({0, static_cast<std::uint64_t>(labels[i])});
       Random noise({1, static_cast<std::uint64_t>(i)});
-      for (std::int64_t n = 0; n < shape.size(); ++n) *pixels++ = (picture.next() & 63) + (noise.next() & 255) * 3 / 4;
+      for (std::int64_t n = 0; n < shape.size(); ++n) {
+        *pixels++ = (picture.next() & 63) + (noise.next() & 255) * 3 / 4;
+      }
     }
   };
   return arrays;

@@ -1,7 +1,8 @@
 #pragma once
 
-// Data sets whose images have one size, and are read whole into memory. Everything here throws std::invalid_argument,
-// naming the file, for data that cannot be used.
+// These data sets have images of one size, and are read into memory as a whole. If the data cannot
+// be used, the functions here throw std::invalid_argument and name the file. If the storage fails,
+// they throw ReadFailure.
 
 #include <cstdint>
 #include <filesystem>
@@ -10,27 +11,32 @@
 #include <string>
 #include <vector>
 
-#include "trainer/shape.hpp"
+#include "trainer/data/shape.hpp"
 
 namespace yoke::trainer {
 
-/// What the headers say, checked against the sizes of the files.
+/// A data set as its headers describe it, after a check against the sizes of the files.
 struct Arrays {
   std::string kind;
   Shape shape;
   std::int64_t train = 0, test = 0;
-  std::int64_t stored = 0;           ///< sample i is stored image i % stored
-  std::vector<std::string> classes;  ///< empty if they have no names
+  std::int64_t stored = 0;                   ///< Sample i is the stored image i % stored.
+  std::vector<std::string> classes;          ///< This is empty if the classes have no names.
+  std::vector<std::filesystem::path> files;  ///< These hold the images and the labels.
 
-  /// Fills room for `stored` images, training ones first, with the channels of each pixel together.
-  std::function<void(std::uint8_t* pixels, std::int32_t* labels, const std::function<void()>& progress)> read;
+  /// Reads `stored` images and labels, with the training set first. The pixels are in channels-last
+  /// order.
+  std::function<void(std::uint8_t* pixels, std::int32_t* labels,
+                     const std::function<void()>& progress)>
+      read;
 };
 
-/// Each gives nothing if the folder holds no files of its kind.
+/// Each of these returns nothing if the folder holds no files of its format.
 std::optional<Arrays> find_idx(const std::filesystem::path& folder);
 std::optional<Arrays> find_cifar(const std::filesystem::path& folder);
 
-/// "CxHxW:CLASSES[:SAMPLES]": noisy copies of one random picture for each class.
+/// Makes a data set from "CxHxW:CLASSES[:SAMPLES]". The samples of a class are noisy copies of one
+/// random image.
 Arrays synthetic(const std::string& specification);
 
 }  // namespace yoke::trainer

@@ -10,9 +10,9 @@
 namespace yoke::trainer {
 namespace {
 
-/// stb serves the two formats that have no small library of their own. It reads zeros past the end of a file, so the
-/// end is watched for here.
-struct Source {
+/// stb decodes BMP and GIF, which have no small library of their own. It reads zeros past the end
+/// of a file, so this source records whether that has happened.
+struct StbSource {
   std::string_view rest;
   bool overran = false;
 
@@ -24,6 +24,13 @@ struct Source {
   }
 };
 
+/// Only a BMP with bit masks has alpha. stb also takes the padding of plain 32-bit pixels for it.
+bool is_bmp_without_masks(std::string_view file) {
+  constexpr std::size_t compression_offset = 30;
+  return file.starts_with("BM") && file.size() > compression_offset &&
+         file[compression_offset] == 0;
+}
+
 }  // namespace
 
 Image decode_bmp_or_gif(std::string_view file) {
@@ -34,18 +41,22 @@ Image decode_bmp_or_gif(std::string_view file) {
     throw std::runtime_error("damaged or unsupported header");
   }
   check_pixel_count(width, std::abs(static_cast<std::int64_t>(height)));
-  Source source{file};
-  const stbi_io_callbacks callbacks{[](void* from, char* into, int size) {
-                                      const char* start = static_cast<Source*>(from)->rest.data();
-                                      const auto taken = static_cast<Source*>(from)->advance(size);
-                                      std::memcpy(into, start, taken);
-                                      return static_cast<int>(taken);
-                                    },
-                                    [](void* from, int size) { static_cast<Source*>(from)->advance(size); },
-                                    [](void* from) { return static_cast<Source*>(from)->rest.empty() ? 1 : 0; }};
+  StbSource source{file};
+  const stbi_io_callbacks callbacks{
+      [](void* from, char* into, int size) {
+        const char* start = static_cast<StbSource*>(from)->rest.data();
+        const auto taken = static_cast<StbSource*>(from)->advance(size);
+        std::memcpy(into, start, taken);
+        return static_cast<int>(taken);
+      },
+      [](void* from, int size) { static_cast<StbSource*>(from)->advance(size); },
+      [](void* from) { return static_cast<StbSource*>(from)->rest.empty() ? 1 : 0; }};
   const std::unique_ptr<stbi_uc, decltype(&stbi_image_free)> rgba(
       stbi_load_from_callbacks(&callbacks, &source, &width, &height, nullptr, 4), stbi_image_free);
   if (!rgba || source.overran) throw std::runtime_error("damaged or cut short");
+  if (is_bmp_without_masks(file)) {
+    for (std::int64_t i = 0; i < std::int64_t{width} * height; ++i) rgba.get()[4 * i + 3] = 255;
+  }
   return over_white(rgba.get(), width, height);
 }
 

@@ -1,17 +1,14 @@
 #include "trainer/data/dataset.hpp"
 
 #include <fmt/format.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <cmath>
-#include <map>
-#include <numeric>
 #include <utility>
 
-#include "trainer/data/arrays.hpp"
-#include "trainer/data/listing.hpp"
-#include "trainer/text.hpp"
+#include "trainer/data/array_search.hpp"
+#include "trainer/data/names.hpp"
+#include "trainer/data/reading.hpp"
 
 namespace yoke::trainer {
 namespace {
@@ -21,72 +18,50 @@ namespace fs = std::filesystem;
 constexpr auto default_data = "/usr/share/datasets/fashion-mnist";
 constexpr std::string_view synthetic_prefix = "synthetic:";
 
-std::vector<std::int64_t> numbers(std::int64_t first, std::int64_t end) {
-  std::vector<std::int64_t> all(end - first);
-  std::iota(all.begin(), all.end(), first);
-  return all;
+/// Returns the pixels, or the names of the image files.
+std::string_view content_of(const Dataset& data) {
+  if (data.files) return data.files->paths();
+  return {reinterpret_cast<const char*>(data.pixels.get()),
+          static_cast<std::size_t>(std::ssize(data.labels) * data.shape.size())};
 }
 
-/// Holds out the same share of each class. Short of all, each class keeps a sample to train on.
-void hold_out(Dataset& data, double fraction, std::int64_t seed) {
-  std::map<std::int32_t, std::vector<std::int64_t>> by_class;
-  for (const auto sample : std::exchange(data.train, {})) by_class[data.labels[data.stored(sample)]].push_back(sample);
-  for (const auto& [label, samples] : by_class) {
-    const auto count = std::ssize(samples);
-    auto held =
-        std::clamp<std::int64_t>(std::llround(fraction * static_cast<double>(count)), fraction > 0 ? 1 : 0, count);
-    if (fraction < 1) held = std::min(held, count - 1);
-    for (const auto i :
-         shuffled(count, Random({static_cast<std::uint64_t>(seed), static_cast<std::uint64_t>(label)}))) {
-      (held-- > 0 ? data.eval : data.train).push_back(samples[i]);
-    }
+/// Collective. Splits the samples into training and validation sets, and computes the fingerprint.
+void split_and_fingerprint(World& world, Dataset& data, const DataRequest& request,
+                           std::int64_t train, std::int64_t all) {
+  auto split = split_samples(data.labels, train, all, {request.val_fraction, request.seed});
+  data.train = std::move(split.train);
+  data.eval = std::move(split.eval);
+  data.held_out = split.held_out;
+  data.fingerprint = world.broadcast(
+      world.rank() == 0 ? fingerprint_of(content_of(data), data.labels, data.train) : "");
+}
+
+std::optional<FoundArrays> arrays_at(World& world, const std::string& path, bool take_first) {
+  if (path.starts_with(synthetic_prefix)) {
+    return FoundArrays{synthetic(path.substr(synthetic_prefix.size()))};
   }
-  std::sort(data.train.begin(), data.train.end());
-  std::sort(data.eval.begin(), data.eval.end());
-}
-
-/// `content` is the pixels, or the files' names.
-void finish(World& world, Dataset& data, const DataRequest& request, std::int64_t train, std::int64_t all,
-            std::string_view content) {
-  data.train = numbers(0, train);
-  data.eval = numbers(train, all);
-  if (data.eval.empty()) hold_out(data, request.val_fraction, request.seed);
-  uLong sum = 0;
-  const auto add = [&](const auto& items) {
-    sum = crc32_z(sum, reinterpret_cast<const Bytef*>(items.data()), items.size() * sizeof items[0]);
-  };
-  if (world.rank() == 0) {
-    add(content);
-    add(data.labels);
-    add(data.train);
+  if (type_of_file(path) != fs::file_type::not_found) {
+    return find_arrays(path, take_first, [&] { world.progress(); });
   }
-  data.fingerprint = world.broadcast(fmt::format("{:08x}", sum));
-}
-
-/// Archives unpack into a folder of their own, and torchvision keeps its downloads in raw/.
-std::optional<Arrays> find_arrays(const std::string& path) {
-  if (path.starts_with(synthetic_prefix)) return synthetic(path.substr(synthetic_prefix.size()));
-  std::error_code error;
-  if (!fs::exists(path, error)) {
+  if (path == default_data) {
     throw std::invalid_argument(
-        path == default_data ? fmt::format("the default data, Fashion-MNIST, is not in {}. Get it with 'sudo apt-get "
-                                           "install dataset-fashion-mnist', give your "
-                                           "own with --data PATH, or use none: trainer --data synthetic:1x28x28:10",
-                                           path)
-                             : fmt::format("--data {}: {}", path, error ? error.message() : "no such file or folder"));
+        fmt::format("the default data, Fashion-MNIST, is not in {}. Get it with 'sudo apt-get "
+                    "install dataset-fashion-mnist', give your own with --data PATH, or use "
+                    "none: trainer --data synthetic:1x28x28:10",
+                    path));
   }
-  const bool is_file = !fs::is_directory(path);
-  const auto folder = is_file ? fs::absolute(path).parent_path() : fs::absolute(path);
-  for (const char* below : {"", "raw", "cifar-10-batches-bin", "cifar-100-binary"}) {
-    if (!fs::is_directory(folder / below, error)) continue;
-    if (auto arrays = find_idx(folder / below)) return arrays;
-    if (auto arrays = find_cifar(folder / below)) return arrays;
-  }
-  if (is_file) {
-    throw std::invalid_argument(
-        fmt::format("--data {} is not an IDX file or a CIFAR batch; if it is an archive, unpack it", path));
-  }
-  return std::nullopt;
+  throw std::invalid_argument(fmt::format("--data {}: no such file or folder", path));
+}
+
+void check_memory_for(const Arrays& arrays, const std::string& path) {
+  // Each sample has its label in the shared memory, and in the rank's own.
+  const auto needed = arrays.stored * (arrays.shape.size() + 8);
+  const auto available = available_memory();
+  if (needed <= available) return;
+  throw std::invalid_argument(fmt::format(
+      "{} needs {} MiB, and {} are free. Ask for more memory, or keep the images in a folder, "
+      "which streams",
+      path, ((needed - 1) >> 20) + 1, available >> 20));
 }
 
 void load_arrays(World& world, const Arrays& arrays, const DataRequest& request, Dataset& data) {
@@ -103,11 +78,11 @@ void load_arrays(World& world, const Arrays& arrays, const DataRequest& request,
   data.labels.assign(labels, labels + arrays.stored);
   const std::size_t classes = *std::max_element(data.labels.begin(), data.labels.end()) + 1;
   if (arrays.classes.size() >= classes) {
-    std::transform(arrays.classes.begin(), arrays.classes.end(), std::back_inserter(data.classes), as_text);
+    std::transform(arrays.classes.begin(), arrays.classes.end(), std::back_inserter(data.classes),
+                   as_text);
   }
   while (data.classes.size() < classes) data.classes.push_back(std::to_string(data.classes.size()));
-  finish(world, data, request, arrays.train, arrays.train + arrays.test,
-         {reinterpret_cast<const char*>(data.pixels.get()), static_cast<std::size_t>(pixel_bytes)});
+  split_and_fingerprint(world, data, request, arrays.train, arrays.train + arrays.test);
 }
 
 Dataset load_files(World& world, const DataRequest& request, const fs::path& root,
@@ -120,18 +95,20 @@ Dataset load_files(World& world, const DataRequest& request, const fs::path& roo
     }
   });
   auto listing = unpack(world.broadcast(std::move(packed)));
-  Dataset data{request.path,
-               "image files",
-               {},
-               request.for_files.shape,
-               std::move(listing.classes),
-               {},
-               {},
-               std::move(listing.labels)};
-  finish(world, data, request, listing.train, std::ssize(data.labels), listing.paths);
-  data.files =
-      std::make_shared<ImageFiles>(world, root, std::move(listing.paths), data.shape, request.for_files.crop_ratio,
-                                   request.cache_bytes.value_or(available_memory() / 2));
+  Dataset data{.path = request.path,
+               .kind = "image files",
+               .shape = request.for_files.shape,
+               .classes = std::move(listing.classes),
+               .labels = std::move(listing.labels),
+               .train_folder = std::move(listing.train_folder),
+               .validation_folder = std::move(listing.validation_folder),
+               .warnings = std::move(listing.warnings),
+               .suspects = std::move(listing.suspects),
+               .removed = std::move(listing.removed)};
+  data.files = std::make_shared<ImageFiles>(world, root, std::move(listing.paths), data.shape,
+                                            request.for_files.crop_ratio,
+                                            request.cache_bytes.value_or(available_memory() / 2));
+  split_and_fingerprint(world, data, request, listing.train, std::ssize(data.labels));
   return data;
 }
 
@@ -146,18 +123,20 @@ Dataset open_dataset(World& world, const DataRequest& request) {
   Dataset data{request.path.empty() ? default_data : request.path};
   std::optional<Arrays> arrays;
   world.together([&] {
-    arrays = find_arrays(data.path);
-    if (arrays && arrays->stored * (arrays->shape.size() + 8) > available_memory()) {
-      throw std::invalid_argument(fmt::format(
-          "{} needs {} MiB, and {} are free. Ask for more memory, or keep the images in a folder, which streams",
-          data.path, arrays->stored * arrays->shape.size() >> 20, available_memory() >> 20));
-    }
+    // A run's own data was chosen at its first start. Otherwise rank 0 looks for other readings.
+    auto found = arrays_at(world, data.path, request.history.has_value() || world.rank() != 0);
+    if (!found) return;
+    arrays = std::move(found->arrays);
+    data.warnings = std::move(found->warnings);
+    check_memory_for(*arrays, data.path);
   });
-  const auto seen = arrays ? fmt::format("{} {} {}", arrays->train, arrays->test, arrays->shape.size()) : "";
+  const auto seen =
+      arrays ? fmt::format("{} {} {}", arrays->train, arrays->test, arrays->shape.size()) : "";
   const auto seen_first = world.broadcast(seen);
   world.together([&] {
     if (seen != seen_first) {
-      throw std::invalid_argument(fmt::format("{} holds other data here than on rank 0's node", data.path));
+      throw std::invalid_argument(
+          fmt::format("{} holds other data here than on rank 0's node", data.path));
     }
   });
   if (arrays) {
@@ -165,17 +144,20 @@ Dataset open_dataset(World& world, const DataRequest& request) {
     return data;
   }
   return load_files(world, request, request.path, [&] {
-    auto listing = list_classes(data.path, [&] { world.progress(); });
-    if (listing.classes.empty()) {
-      throw std::invalid_argument(fmt::format(
-          "{} holds no IDX files, no CIFAR batches, and no folders of images, one for each class", data.path));
-    }
-    return listing;
+    return list_as_before(data.path, request.history.value_or(DataHistory{}),
+                          {request.val_fraction, request.seed}, [&] { world.progress(); });
   });
 }
 
 Dataset open_images(World& world, const DataRequest& request) {
-  return load_files(world, request, "", [&] { return list_images(request.path, [&] { world.progress(); }); });
+  return load_files(world, request, "",
+                    [&] { return list_images(request.path, [&] { world.progress(); }); });
+}
+
+std::string fingerprint_with(const Dataset& data, HoldOut hold_out) {
+  const auto all = std::ssize(data.train) + std::ssize(data.eval);
+  const auto split = split_samples(data.labels, all, all, hold_out);
+  return fingerprint_of(content_of(data), data.labels, split.train);
 }
 
 Preprocessing measure_preprocessing(const Dataset& data, bool colour) {
@@ -198,7 +180,8 @@ Preprocessing measure_preprocessing(const Dataset& data, bool colour) {
   if (colour && channels == 1) result.shape.channels = 3;
   for (std::int64_t c = 0; c < result.shape.channels; ++c) {
     const double mean = static_cast<double>(sums[c % channels]) / static_cast<double>(count);
-    const double variance = static_cast<double>(squares[c % channels]) / static_cast<double>(count) - mean * mean;
+    const double variance =
+        static_cast<double>(squares[c % channels]) / static_cast<double>(count) - mean * mean;
     result.mean.push_back(mean / 255);
     result.std.push_back(std::sqrt(std::max(variance, 1.0)) / 255);
   }

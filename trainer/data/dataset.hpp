@@ -5,51 +5,69 @@
 #include <string>
 #include <vector>
 
+#include "trainer/data/history.hpp"
 #include "trainer/data/image_files.hpp"
 
 namespace yoke::trainer {
 
-/// How images become a model's input. It is stored with the weights.
+/// Describes how images become a model's input. It is stored with the weights.
 struct Preprocessing {
   Shape shape;
-  double crop_ratio = 1;          ///< of the shorter side, for a centre crop of an image file
-  std::vector<double> mean, std;  ///< for each channel, of pixels from 0 to 1
+  /// A centre crop of an image file takes this fraction of the shorter side.
+  double crop_ratio = 1;
+  /// These have a value for each channel, for pixels that range from 0 to 1.
+  std::vector<double> mean, std;
 };
 
-/// What weights that were published for ImageNet expect, given a side.
+/// Returns the preprocessing that published ImageNet weights expect, for images of this side.
 Preprocessing imagenet_preprocessing(std::int64_t side, bool resized_crop);
 
 struct Dataset {
   std::string path, kind;
-  std::string fingerprint;  ///< differs for other samples, labels or splits
+  std::string fingerprint;  ///< This changes with the samples, the labels or the split.
   Shape shape;
   std::vector<std::string> classes;
-  std::vector<std::int64_t> train, eval;  ///< sample numbers
-  std::vector<std::int32_t> labels;       ///< of the stored samples
+  std::vector<std::int64_t> train, eval;  ///< These are sample indices, in ascending order.
+  std::vector<std::int32_t> labels;       ///< There is one for each stored sample.
 
-  // One of the two:
+  // Exactly one of these two is set.
   std::shared_ptr<std::uint8_t> pixels;
   std::shared_ptr<ImageFiles> files;
 
-  /// Large synthetic sets repeat themselves.
-  [[nodiscard]] std::int64_t stored(std::int64_t sample) const { return sample % std::ssize(labels); }
+  bool held_out = false;  ///< The data has no validation set of its own.
+  /// These are as in Listing.
+  std::string train_folder, validation_folder;
+  std::vector<std::string> warnings;
+  std::vector<std::int64_t> suspects, removed;
+
+  /// Returns the index at which a sample is stored. Large synthetic data sets repeat their images.
+  [[nodiscard]] std::int64_t stored(std::int64_t sample) const {
+    return sample % std::ssize(labels);
+  }
 };
 
 struct DataRequest {
-  std::string path;  ///< empty for Fashion-MNIST
+  std::string path;  ///< An empty path means Fashion-MNIST.
   double val_fraction = 0.1;
   std::int64_t seed = 0;
   Preprocessing for_files;
   std::optional<std::int64_t> cache_bytes;
+  /// This is set if a run has used the data before. Only rank 0's content counts.
+  std::optional<DataHistory> history{};
 };
 
-/// Collective. Recognises the data by its content. It is listed once for the job, and held once on each node.
+/// Collective. Opens a data set, and recognises its format by its content. Files are listed once
+/// for the job, and the data is held once on each node.
 Dataset open_dataset(World& world, const DataRequest& request);
 
-/// Collective. Images with no classes, all in `eval`.
+/// Collective. Opens unlabelled images, and puts them all in `eval`.
 Dataset open_images(World& world, const DataRequest& request);
 
-/// For data with `pixels`: their own size, mean and deviation, with grey as three channels if `colour`.
+/// Returns the fingerprint that `held_out` data would have if it were split in another way.
+std::string fingerprint_with(const Dataset& data, HoldOut hold_out);
+
+/// Returns the image size, mean and standard deviation of a data set that has `pixels`. If `colour`
+/// is set, grey images become three channels.
 Preprocessing measure_preprocessing(const Dataset& data, bool colour);
 
 }  // namespace yoke::trainer

@@ -7,34 +7,37 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <fstream>
 
+#include "trainer/data/reading.hpp"
 #include "yoke/telemetry.hpp"
 
 namespace yoke::trainer {
 namespace {
 
-constexpr std::uintmax_t largest_file = 512 << 20;
-/// Of a panorama, only the middle is kept.
+constexpr std::int64_t max_image_file_bytes = 512 << 20;
+/// An image with a more extreme aspect ratio than this is cropped to its middle.
 constexpr double widest_aspect = 3;
-constexpr std::int64_t word_bytes = sizeof(std::int64_t);
-using Size = std::array<int, 2>;
+constexpr std::int64_t cache_word_bytes = sizeof(std::int64_t);
+using ImageSize = std::array<int, 2>;
 
-Box centred(double width, double height, Size within) {
+Box centred_box(double width, double height, ImageSize within) {
   return {(within[0] - width) / 2, (within[1] - height) / 2, width, height};
 }
 
-Box centre_crop(Size size, Shape shape, double ratio) {
+Box centre_crop(ImageSize size, Shape shape, double ratio) {
   const auto width = static_cast<double>(shape.width);
   const auto height = static_cast<double>(shape.height);
   const double scale = ratio * std::min(size[0] / width, size[1] / height);
-  // On whole pixels, so that a crop at the right scale is a copy and is not blurred.
-  const Box box = centred(std::max(1.0, std::round(scale * width)), std::max(1.0, std::round(scale * height)), size);
+  // The box lies on whole pixels, so that a crop at the right scale is an exact copy and is not
+  // blurred.
+  const Box box = centred_box(std::max(1.0, std::round(scale * width)),
+                              std::max(1.0, std::round(scale * height)), size);
   return {std::floor(box.left), std::floor(box.top), box.width, box.height};
 }
 
-/// From 8% to all of the area, with an aspect from 3:4 to 4:3 (Szegedy et al. 2014).
-Box random_crop(Size size, Shape shape, Random& random) {
+/// Returns a random resized crop: 8% to 100% of the area, with an aspect ratio from 3:4 to 4:3
+/// (Szegedy et al. 2014).
+Box random_crop(ImageSize size, Shape shape, Random& random) {
   for (int tries = 0; tries < 10; ++tries) {
     const double area = random.uniform(0.08, 1) * size[0] * size[1];
     const double aspect = std::exp(random.uniform(std::log(0.75), -std::log(0.75)));
@@ -47,89 +50,106 @@ Box random_crop(Size size, Shape shape, Random& random) {
   return centre_crop(size, shape, 1);
 }
 
-std::string read_whole(const std::string& path) {
-  std::error_code error;
-  const auto size = std::filesystem::file_size(path, error);
-  if (error) throw std::runtime_error(error.message());
-  if (size > largest_file) throw std::runtime_error("it is larger than 512 MiB");
-  std::string bytes(size, '\0');
-  if (!std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes))) {
-    throw std::runtime_error(std::strerror(errno));
-  }
+std::string read_image_file(const std::string& path) {
+  std::string bytes;
+  with_retries(path, [&] {
+    try {
+      InputFile file(path);
+      const auto size = file.size();
+      if (size > max_image_file_bytes) throw std::runtime_error("it is larger than 512 MiB");
+      bytes = file.read(size);
+    } catch (const std::system_error& error) {
+      if (may_pass(error.code())) throw;
+      throw std::runtime_error(error.code().message());
+    }
+  });
   return bytes;
 }
 
 }  // namespace
 
-ImageFiles::ImageFiles(World& world, std::filesystem::path root, std::string paths, Shape shape, double crop_ratio,
-                       std::int64_t cache_bytes)
+ImageFiles::ImageFiles(World& world, std::filesystem::path root, std::string paths, Shape shape,
+                       double crop_ratio, std::int64_t cache_bytes)
     : root_(std::move(root)),
       paths_(std::move(paths)),
       shape_(shape),
       crop_ratio_(crop_ratio),
-      working_side_(
-          static_cast<int>(std::lround(static_cast<double>(std::max(shape.width, shape.height)) / crop_ratio))) {
-  for (std::size_t at = 0; at < paths_.size(); at = paths_.find('\0', at) + 1) starts_.push_back(at);
+      working_side_(static_cast<int>(
+          std::lround(static_cast<double>(std::max(shape.width, shape.height)) / crop_ratio))) {
+  for (std::size_t at = 0; at < paths_.size(); at = paths_.find('\0', at) + 1) {
+    starts_.push_back(at);
+  }
   world.host().all_reduce({&cache_bytes, 1, DataType::int64}, Reduction::min, nullptr);
-  cache_bytes_ = cache_bytes + (std::ssize(starts_) + 1) * word_bytes;
+  cache_bytes_ = cache_bytes + (std::ssize(starts_) + 1) * cache_word_bytes;
   cache_ = world.share(cache_bytes_).data;
 }
 
-std::atomic_ref<std::int64_t> ImageFiles::word(std::int64_t index) const {
+std::atomic_ref<std::int64_t> ImageFiles::cache_word(std::int64_t index) const {
   return std::atomic_ref(reinterpret_cast<std::int64_t*>(cache_.get())[index]);
 }
 
-Image ImageFiles::working_copy(std::int64_t sample) const {
+Image ImageFiles::decode(std::int64_t sample) const {
   const double start = seconds_now();
-  const auto file = read_whole(path(sample));
+  const auto name = path(sample);
+  const auto file = read_image_file(name);
   reading_ += seconds_now() - start;
   Image image = decode_image(file, working_side_);
+  notes_.add(name, image.traits);
+  return image;
+}
+
+Image ImageFiles::working_copy(std::int64_t sample) const {
+  Image image = decode(sample);
   const double side = std::min(image.width, image.height);
   const double scale = std::min(1.0, working_side_ / side);
-  const Box box = centred(std::min<double>(image.width, widest_aspect * side),
-                          std::min<double>(image.height, widest_aspect * side), {image.width, image.height});
-  Image copy{static_cast<int>(std::lround(box.width * scale)), static_cast<int>(std::lround(box.height * scale)), {}};
+  const Box box = centred_box(std::min<double>(image.width, widest_aspect * side),
+                              std::min<double>(image.height, widest_aspect * side),
+                              {image.width, image.height});
+  Image copy{static_cast<int>(std::lround(box.width * scale)),
+             static_cast<int>(std::lround(box.height * scale)),
+             {}};
   if (copy.width == image.width && copy.height == image.height) return image;
   copy.rgb.resize(std::size_t{3} * copy.width * copy.height);
   resample(image.rgb, image.width, box, copy.width, copy.height, copy.rgb.data());
   return copy;
 }
 
-void ImageFiles::remember(std::int64_t sample, const Image& image) const {
-  const Size size{image.width, image.height};
+void ImageFiles::add_to_cache(std::int64_t sample, const Image& image) const {
+  const ImageSize size{image.width, image.height};
   const auto bytes = std::ssize(image.rgb) + static_cast<std::int64_t>(sizeof size);
-  const auto at = (std::ssize(starts_) + 1) * word_bytes + word(0).fetch_add(bytes);
+  const auto at = (std::ssize(starts_) + 1) * cache_word_bytes + cache_word(0).fetch_add(bytes);
   if (at + bytes > cache_bytes_) return;
 #ifdef MADV_POPULATE_WRITE
-  // One call in place of a fault for each page. An older kernel refuses it.
+  // This one call replaces a page fault for each page. An older kernel refuses it, which is
+  // harmless.
   const auto into_page = at % sysconf(_SC_PAGESIZE);
   madvise(cache_.get() + at - into_page, into_page + bytes, MADV_POPULATE_WRITE);
 #endif
   std::memcpy(cache_.get() + at, size.data(), sizeof size);
   std::copy(image.rgb.begin(), image.rgb.end(), cache_.get() + at + sizeof size);
-  word(sample + 1) = at;
+  cache_word(sample + 1) = at;
 }
 
 void ImageFiles::load(std::int64_t sample, View view, std::uint8_t* out) const {
   const double start = seconds_now();
   Image decoded;
-  Size size{};
+  ImageSize size{};
   const std::uint8_t* rgb = nullptr;
-  if (const std::int64_t at = word(sample + 1); at != 0) {
+  if (const std::int64_t at = cache_word(sample + 1); at != 0) {
     std::memcpy(size.data(), cache_.get() + at, sizeof size);
     rgb = cache_.get() + at + sizeof size;
   } else {
     decoded = working_copy(sample);
-    remember(sample, decoded);
+    add_to_cache(sample, decoded);
     size = {decoded.width, decoded.height};
     rgb = decoded.rgb.data();
   }
   std::vector<std::uint8_t> colour(shape_.channels == 3 ? 0 : 3 * shape_.width * shape_.height);
-  resample({rgb, std::size_t{3} * size[0] * size[1]}, size[0],
-           view.crop ? random_crop(size, shape_, *view.crop) : centre_crop(size, shape_, crop_ratio_),
-           static_cast<int>(shape_.width), static_cast<int>(shape_.height), colour.empty() ? out : colour.data(),
-           view.mirrored);
-  // For a model that was trained on grey: ITU-R 601 luma.
+  const Box crop =
+      view.crop ? random_crop(size, shape_, *view.crop) : centre_crop(size, shape_, crop_ratio_);
+  resample({rgb, std::size_t{3} * size[0] * size[1]}, size[0], crop, static_cast<int>(shape_.width),
+           static_cast<int>(shape_.height), colour.empty() ? out : colour.data(), view.mirrored);
+  // A model that takes grey images gets the ITU-R 601 luma.
   for (std::size_t i = 0; i < colour.size(); i += 3) {
     *out++ = (299 * colour[i] + 587 * colour[i + 1] + 114 * colour[i + 2] + 500) / 1000;
   }

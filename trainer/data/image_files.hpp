@@ -6,37 +6,53 @@
 #include <string>
 
 #include "trainer/data/image.hpp"
-#include "trainer/shape.hpp"
+#include "trainer/data/pixel_notes.hpp"
+#include "trainer/data/shape.hpp"
 #include "yoke/scaling.hpp"
 #include "yoke/world.hpp"
 
 namespace yoke::trainer {
 
-/// Reads image files as samples of one shape. Each is first reduced to a working copy that is just large enough for its
-/// crops. Those copies are cached for the node while there is room, so a cached and a streamed sample are the same.
+/// Reads image files as samples of one shape. Each image is first reduced to a working copy that is
+/// just large enough for its crops. The node caches these copies while there is room. A sample is
+/// the same whether it comes from the cache or from its file.
 class ImageFiles {
  public:
-  /// Collective. `paths` is as in Listing. A centre crop takes `crop_ratio` of the shorter side.
-  ImageFiles(World& world, std::filesystem::path root, std::string paths, Shape shape, double crop_ratio,
-             std::int64_t cache_bytes);
+  /// Collective. `paths` has the format of Listing::paths. A centre crop takes `crop_ratio` of the
+  /// shorter side.
+  ImageFiles(World& world, std::filesystem::path root, std::string paths, Shape shape,
+             double crop_ratio, std::int64_t cache_bytes);
 
-  [[nodiscard]] std::string path(std::int64_t sample) const { return root_ / &paths_[starts_[sample]]; }
+  [[nodiscard]] std::string path(std::int64_t sample) const {
+    return root_ / &paths_[starts_[sample]];
+  }
+
+  /// Returns the paths as the constructor got them.
+  [[nodiscard]] std::string_view paths() const { return paths_; }
 
   struct View {
-    std::optional<Random> crop;  ///< for a random resized one; else the centre is taken
+    /// If this is set, it chooses a random resized crop. Otherwise the centre is cropped.
+    std::optional<Random> crop;
     bool mirrored = false;
   };
 
-  /// Any thread may call it. Throws std::runtime_error for a file that cannot be used.
+  /// Writes a sample's pixels to `out`. Any thread may call it. Throws ReadFailure if the storage
+  /// fails, and another std::runtime_error if the file cannot be used.
   void load(std::int64_t sample, View view, std::uint8_t* out) const;
+  /// Decodes a sample's file, even if the cache has it, and throws as load() does.
+  void check(std::int64_t sample) const { (void)decode(sample); }
 
-  /// The seconds that load() has spent waiting for storage, and on the rest, since the last call.
+  PixelNotes& notes() { return notes_; }
+
+  /// Returns the seconds that load() has spent since the last call: first on reading files, and
+  /// second on everything else.
   std::pair<double, double> take_times();
 
  private:
+  [[nodiscard]] Image decode(std::int64_t sample) const;
   [[nodiscard]] Image working_copy(std::int64_t sample) const;
-  void remember(std::int64_t sample, const Image& image) const;
-  [[nodiscard]] std::atomic_ref<std::int64_t> word(std::int64_t index) const;
+  void add_to_cache(std::int64_t sample, const Image& image) const;
+  [[nodiscard]] std::atomic_ref<std::int64_t> cache_word(std::int64_t index) const;
 
   std::filesystem::path root_;
   std::string paths_;
@@ -44,10 +60,13 @@ class ImageFiles {
   Shape shape_;
   double crop_ratio_;
   int working_side_;
-  /// Words: the bytes in use, then where each sample's copy is (0 if nowhere). Then the copies, each after its size.
+  /// The cache begins with 64-bit words: the number of bytes in use, and then the offset of each
+  /// sample's working copy, or 0 if it is not cached. The copies follow, each after its width and
+  /// height.
   std::shared_ptr<std::uint8_t> cache_;
   std::int64_t cache_bytes_ = 0;
   mutable std::atomic<double> reading_ = 0, loading_ = 0;
+  mutable PixelNotes notes_;
 };
 
 }  // namespace yoke::trainer

@@ -5,55 +5,60 @@
 #include <cstdio>
 #include <memory>
 #include <stdexcept>
+#include <utility>
 
 #include "trainer/data/image.hpp"
 
-// It needs <cstdio> first, and jerror.h after.
-// clang-format off
-#include <jpeglib.h>
+// jpeglib.h must come after <cstdio> and before jerror.h.
 #include <jerror.h>
+#include <jpeglib.h>
 // clang-format on
 
 namespace yoke::trainer {
 namespace {
 
-/// libjpeg has unwind tables wherever C++ does, and keeps its memory in pools that Decoder frees.
-[[noreturn]] void throw_message(j_common_ptr jpeg) {
+/// It is safe to throw through libjpeg. It has unwind tables wherever C++ does, and keeps its
+/// memory in pools that JpegDecoder frees.
+[[noreturn]] void throw_jpeg_error(j_common_ptr jpeg) {
   std::array<char, JMSG_LENGTH_MAX> message{};
   jpeg->err->format_message(jpeg, message.data());
   throw std::runtime_error(message.data());
 }
 
-/// Cameras cause harmless warnings. These mean that part of the picture is missing.
-void judge_warning(j_common_ptr jpeg, int level) {
+/// Many cameras cause harmless warnings. Only these four mean that part of the image is missing.
+void throw_if_data_is_missing(j_common_ptr jpeg, int level) {
   const int code = jpeg->err->msg_code;
-  if (level < 0 &&
-      (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC))
-    throw_message(jpeg);
+  if (level < 0 && (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER ||
+                    code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC)) {
+    throw_jpeg_error(jpeg);
+  }
 }
 
-struct Decoder {
-  Decoder() {
+struct JpegDecoder {
+  JpegDecoder() {
     jpeg.err = jpeg_std_error(&errors);
-    errors.error_exit = throw_message;
-    errors.emit_message = judge_warning;
+    errors.error_exit = throw_jpeg_error;
+    errors.emit_message = throw_if_data_is_missing;
     jpeg_create_decompress(&jpeg);
   }
-  ~Decoder() { jpeg_destroy_decompress(&jpeg); }
-  Decoder(const Decoder&) = delete;
-  Decoder& operator=(const Decoder&) = delete;
+  ~JpegDecoder() { jpeg_destroy_decompress(&jpeg); }
+  JpegDecoder(const JpegDecoder&) = delete;
+  JpegDecoder& operator=(const JpegDecoder&) = delete;
 
   jpeg_error_mgr errors{};
   jpeg_decompress_struct jpeg{};
 };
 
-/// EXIF's number, from 1 for upright to 8.
-int orientation_of(const jpeg_decompress_struct& jpeg) {
+/// Returns the EXIF orientation, from 1 (upright) to 8.
+int exif_orientation(const jpeg_decompress_struct& jpeg) {
   for (const auto* marker = jpeg.marker_list; marker != nullptr; marker = marker->next) {
     const std::unique_ptr<ExifData, decltype(&exif_data_unref)> exif(
         exif_data_new_from_data(marker->data, marker->data_length), exif_data_unref);
-    const auto* entry = exif ? exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
-    if (entry != nullptr && entry->size >= 2) return exif_get_short(entry->data, exif_data_get_byte_order(exif.get()));
+    const auto* entry =
+        exif ? exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
+    if (entry != nullptr && entry->size >= 2) {
+      return exif_get_short(entry->data, exif_data_get_byte_order(exif.get()));
+    }
   }
   return 1;
 }
@@ -61,15 +66,19 @@ int orientation_of(const jpeg_decompress_struct& jpeg) {
 Image upright(Image image, int orientation) {
   if (orientation < 2 || orientation > 8) return image;
   const bool transposed = orientation >= 5;
-  const bool from_right = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
-  const bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
-  Image turned{transposed ? image.height : image.width, transposed ? image.width : image.height,
-               std::vector<std::uint8_t>(image.rgb.size())};
+  const bool from_right =
+      orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
+  const bool from_bottom =
+      orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+  Image turned{image.width, image.height, std::vector<std::uint8_t>(image.rgb.size())};
+  turned.traits.turned = true;
+  if (transposed) std::swap(turned.width, turned.height);
   auto* out = turned.rgb.data();
   for (int y = 0; y < turned.height; ++y) {
     for (int x = 0; x < turned.width; ++x) {
-      std::size_t column = transposed ? y : x;
-      std::size_t row = transposed ? x : y;
+      std::size_t column = x;
+      std::size_t row = y;
+      if (transposed) std::swap(column, row);
       if (from_right) column = image.width - 1 - column;
       if (from_bottom) row = image.height - 1 - row;
       out = std::copy_n(&image.rgb[3 * (row * image.width + column)], 3, out);
@@ -78,7 +87,7 @@ Image upright(Image image, int orientation) {
   return turned;
 }
 
-/// As Adobe's programs and Pillow write it, 255 is no ink.
+/// In CMYK as Adobe's programs and Pillow write it, 255 means no ink.
 void cmyk_to_rgb(std::vector<std::uint8_t>& pixels) {
   for (std::size_t i = 0; i < pixels.size() / 4; ++i) {
     const int black = pixels[4 * i + 3];
@@ -90,21 +99,24 @@ void cmyk_to_rgb(std::vector<std::uint8_t>& pixels) {
 }  // namespace
 
 Image decode_jpeg(std::string_view file, int least_side) {
-  Decoder decoder;
+  JpegDecoder decoder;
   auto& jpeg = decoder.jpeg;
   jpeg_mem_src(&jpeg, reinterpret_cast<const unsigned char*>(file.data()), file.size());
   jpeg_save_markers(&jpeg, JPEG_APP0 + 1, 0xffff);
   jpeg_read_header(&jpeg, TRUE);
   check_pixel_count(jpeg.image_width, jpeg.image_height);
-  const int orientation = orientation_of(jpeg);
+  const int orientation = exif_orientation(jpeg);
   const bool cmyk = jpeg.jpeg_color_space == JCS_CMYK || jpeg.jpeg_color_space == JCS_YCCK;
   jpeg.out_color_space = cmyk ? JCS_CMYK : JCS_RGB;
-  // Only halves have vector code.
+  // libjpeg has SIMD code only for scales that are powers of two.
   const auto side = static_cast<int>(std::min(jpeg.image_width, jpeg.image_height));
   jpeg.scale_num = jpeg.scale_denom = 1;
-  while (jpeg.scale_denom < 8 && side / static_cast<int>(2 * jpeg.scale_denom) >= least_side) jpeg.scale_denom *= 2;
-  // Colours that are about to be averaged away need not be interpolated first.
-  jpeg.do_fancy_upsampling = 4 * side < 5 * least_side * static_cast<int>(jpeg.scale_denom) ? TRUE : FALSE;
+  while (jpeg.scale_denom < 8 && side / static_cast<int>(2 * jpeg.scale_denom) >= least_side) {
+    jpeg.scale_denom *= 2;
+  }
+  // Chroma need not be interpolated if the resize is about to average it away.
+  jpeg.do_fancy_upsampling =
+      4 * side < 5 * least_side * static_cast<int>(jpeg.scale_denom) ? TRUE : FALSE;
   jpeg_start_decompress(&jpeg);
 
   const std::size_t stride = std::size_t{jpeg.output_width} * jpeg.output_components;
@@ -113,7 +125,8 @@ Image decode_jpeg(std::string_view file, int least_side) {
   std::vector<JSAMPROW> rows;
   while (rows.size() < jpeg.output_height) rows.push_back(&image.rgb[stride * rows.size()]);
   while (jpeg.output_scanline < jpeg.output_height) {
-    jpeg_read_scanlines(&jpeg, &rows[jpeg.output_scanline], jpeg.output_height - jpeg.output_scanline);
+    jpeg_read_scanlines(&jpeg, &rows[jpeg.output_scanline],
+                        jpeg.output_height - jpeg.output_scanline);
   }
   if (cmyk) cmyk_to_rgb(image.rgb);
   return upright(std::move(image), orientation);

@@ -1,33 +1,37 @@
 #pragma once
 
-// Which files of a folder are images, and of which class. Everything here throws std::invalid_argument.
+// These functions list the samples of an image folder. They throw std::invalid_argument, or
+// ReadFailure.
 
 #include <cstdint>
-#include <filesystem>
-#include <functional>
-#include <string>
 #include <string_view>
-#include <vector>
+
+#include "trainer/data/layout.hpp"
 
 namespace yoke::trainer {
 
 struct Listing {
   std::vector<std::string> classes;
-  std::string paths;  ///< from the folder, each ended by a zero: a million small strings would cost twice the memory
+  /// The paths are relative to the folder, and each ends with a zero byte. A million small strings
+  /// would take twice the memory.
+  std::string paths;
   std::vector<std::int32_t> labels;
-  std::int64_t train = 0;  ///< the files after these are the validation folder's
+  std::int64_t train = 0;  ///< This many files are for training, and the rest for validation.
+
+  /// These two are those of the Layout.
+  std::string train_folder, validation_folder;
+  std::vector<std::string> warnings;
+  /// These samples were bad files earlier in the run. The first still exist.
+  std::vector<std::int64_t> suspects, removed;
 };
 
-/// train/CLASS/... with val/ or test/, or class folders alone. Files at any depth count, through links too.
-Listing list_classes(const std::filesystem::path& folder, const std::function<void()>& progress);
+Listing list_classes(ImageTree& tree, const Layout& layout);
 
-/// Every image at or below `path`, with label 0 and none for training. The paths begin with `path`.
+/// Lists every image at or below `path`. All get label 0, and none is for training. The paths begin
+/// with `path`.
 Listing list_images(const std::filesystem::path& path, const std::function<void()>& progress);
 
-/// The regular files of a folder that are not hidden, in order.
-std::vector<std::filesystem::path> visible_files(const std::filesystem::path& folder);
-
-/// For sending to other ranks.
+/// These serialize a listing, so that it can be sent to other ranks.
 std::string pack(const Listing& listing);
 Listing unpack(std::string_view bytes);
 

@@ -1,4 +1,4 @@
-// In place of bmp_gif.cpp where there is no stb, which few distributions package.
+// This file replaces bmp_gif.cpp in builds without stb, which few distributions package.
 
 #include <stdexcept>
 
@@ -7,7 +7,8 @@
 namespace yoke::trainer {
 
 Image decode_bmp_or_gif(std::string_view /*file*/) {
-  throw std::runtime_error("this trainer was built without stb, and reads no BMP or GIF; convert it to PNG");
+  throw std::runtime_error(
+      "this trainer was built without stb, and reads no BMP or GIF; convert it to PNG");
 }
 
 }  // namespace yoke::trainer

@@ -3,13 +3,15 @@
 namespace yoke::trainer {
 namespace {
 
-void build(Graph& g, std::int64_t classes) {
+void build(LayerGraph& g, std::int64_t classes) {
   auto x = g.relu(g.linear("fc1", g.input(), 256));
   x = g.relu(g.linear("fc2", x, 128));
   g.output(g.linear("fc3", x, classes));
 }
 
-const Registration mlp("mlp", {{.batch_per_gpu = 64, .rate_batch = 64, .sgd_rate = 0.02}, build});
+const Registration mlp("mlp",
+                       {{.batch_per_gpu = 64, .reference_batch = 64, .sgd_learning_rate = 0.02},
+                        build});
 
 }  // namespace
 }  // namespace yoke::trainer

@@ -15,7 +15,9 @@ std::map<std::string, Model>& models() {
 
 }  // namespace
 
-Registration::Registration(const char* name, Model model) noexcept { models().emplace(name, model); }
+Registration::Registration(const char* name, Model model) noexcept {
+  models().emplace(name, model);
+}
 
 const Model& find_model(const std::string& name) {
   if (models().contains(name)) return models().at(name);

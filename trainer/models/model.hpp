@@ -2,17 +2,18 @@
 
 #include <string>
 
-#include "trainer/models/graph.hpp"
+#include "trainer/graph/layer_graph.hpp"
 #include "trainer/models/recipe.hpp"
 
 namespace yoke::trainer {
 
 struct Model {
   Recipe recipe;
-  void (*build)(Graph& graph, std::int64_t classes);
+  void (*build)(LayerGraph& graph, std::int64_t classes);
 };
 
-/// Makes a model known by name. To add one, define this in a new file, and list the file in CMakeLists.txt.
+/// Makes a model known by name. To add one, define this in a new file, and list the file in
+/// CMakeLists.txt.
 struct Registration {
   Registration(const char* name, Model model) noexcept;
 };

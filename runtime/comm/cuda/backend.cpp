@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <cstdlib>
 #include <cstring>
 #include <future>
 
@@ -10,7 +11,7 @@
 namespace yoke::comm::cuda {
 namespace {
 
-ncclUniqueId id_of(const std::string& bytes) {
+ncclUniqueId to_nccl_id(const std::string& bytes) {
   ncclUniqueId id{};
   bytes.copy(id.internal, sizeof id.internal);
   return id;
@@ -34,6 +35,10 @@ class CudaBackend : public GpuBackend {
   }
 
   Selected select(const std::string& pci, int ordinal) override {
+    // On NVSwitch nodes, NCCL would register the buffer of each collective that a CUDA graph
+    // captures. That waits for the node's other ranks and cannot be aborted, so one rank's failed
+    // capture would hang the others.
+    setenv("NCCL_GRAPH_REGISTER", "0", 0);
     int count = 0;
     check(cudaGetDeviceCount(&count), "start");
     // A wrapper script may have narrowed CUDA_VISIBLE_DEVICES since the rank was placed.
@@ -44,40 +49,48 @@ class CudaBackend : public GpuBackend {
     check(cudaSetDevice(device_), "select the GPU");
     check(cudaFree(nullptr), "open the GPU");
     std::array<char, 32> address{};
-    check(cudaDeviceGetPCIBusId(address.data(), address.size(), device_), "tell the GPU's address");
+    check(cudaDeviceGetPCIBusId(address.data(), address.size(), device_), "read the GPU's address");
     return {device_, address.data()};
   }
 
   std::string unique_id() override {
     ncclUniqueId id;
     if (const auto result = ncclGetUniqueId(&id); result != ncclSuccess) {
-      throw std::runtime_error(
-          fmt::format("NCCL cannot start: {}; check NCCL_SOCKET_IFNAME", ncclGetErrorString(result)));
+      throw std::runtime_error(fmt::format("NCCL cannot start: {}; check NCCL_SOCKET_IFNAME",
+                                           ncclGetErrorString(result)));
     }
     return {id.internal, sizeof id.internal};
   }
 
-  std::unique_ptr<Communicator> connect(const std::string& id, int rank, int size, health::Pulse& pulse,
-                                        Fail fail) override {
-    auto communicator = std::make_unique<Registered>(id_of(id), rank, size, device_, pulse, std::move(fail));
+  std::unique_ptr<Communicator> connect(const std::string& id, int rank, int size,
+                                        ProgressCounters& counters, Fail fail) override {
+    auto communicator = std::make_unique<AbortableCommunicator>(to_nccl_id(id), rank, size, device_,
+                                                                counters, std::move(fail));
     const std::lock_guard lock(mutex);
     current = communicator.get();
     return communicator;
   }
 
-  // Only a communicator that does not block can be given up, so this one is made on a thread that can be left behind.
-  ncclComm* open_plain(const std::string& id, int rank, int size, health::Pulse& pulse) override {
+  // NCCL can abort only a non-blocking communicator. So this blocking one is created on a detached
+  // thread, which is left behind if the deadline passes.
+  ncclComm* open_plain(const std::string& id, int rank, int size,
+                       ProgressCounters& counters) override {
     std::packaged_task<ncclComm*()> opening([id, rank, size, device = device_] {
       check(cudaSetDevice(device), "select the GPU");
       ncclComm_t comm = nullptr;
-      const auto result = ncclCommInitRank(&comm, size, id_of(id), rank);
-      if (result != ncclSuccess) throw CommunicationError(explain("connect the ranks", result));
+      const auto result = ncclCommInitRank(&comm, size, to_nccl_id(id), rank);
+      if (result != ncclSuccess) {
+        throw CommunicationError(describe_nccl_error("connect the ranks", result));
+      }
       return comm;
     });
     auto opened = opening.get_future();
     std::thread(std::move(opening)).detach();
-    for (health::Wait wait(pulse); opened.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready;) {
-      if (wait.expired()) throw CommunicationError(explain_time_out("connect the ranks", pulse));
+    for (CollectiveWait wait(counters);
+         opened.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready;) {
+      if (wait.expired()) {
+        throw CommunicationError(describe_nccl_timeout("connect the ranks", counters));
+      }
     }
     return opened.get();
   }
@@ -87,19 +100,27 @@ class CudaBackend : public GpuBackend {
     if (current != nullptr) current->abort();
   }
 
-  std::unique_ptr<Communicator> through_host(Communicator& host, int size, health::Pulse& pulse) override {
-    return staged(host, false, size, pulse);
+  void leave_open() override {
+    const std::lock_guard lock(mutex);
+    if (current != nullptr) current->leave_open();
   }
 
-  std::unique_ptr<Communicator> through_device(Communicator& device, int size, health::Pulse& pulse) override {
-    return staged(device, true, size, pulse);
+  std::unique_ptr<Communicator> through_host(Communicator& host, int size,
+                                             ProgressCounters& counters) override {
+    return staged(host, false, size, counters);
+  }
+
+  std::unique_ptr<Communicator> through_device(Communicator& device, int size,
+                                               ProgressCounters& counters) override {
+    return staged(device, true, size, counters);
   }
 
  private:
-  /// The monitor's thread may abort at any time, so it must not find a communicator that is gone.
-  struct Registered : NcclCommunicator {
+  /// The monitor thread may call abort() at any time, so a communicator unregisters itself when it
+  /// is destroyed.
+  struct AbortableCommunicator : NcclCommunicator {
     using NcclCommunicator::NcclCommunicator;
-    ~Registered() override {
+    ~AbortableCommunicator() override {
       const std::lock_guard lock(mutex);
       current = nullptr;
     }

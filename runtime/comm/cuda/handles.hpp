@@ -10,7 +10,8 @@ namespace yoke::comm::cuda {
 
 inline void check(cudaError_t error, const char* doing) {
   if (error != cudaSuccess) {
-    throw std::runtime_error(std::string("CUDA cannot ") + doing + ": " + cudaGetErrorString(error));
+    throw std::runtime_error(std::string("CUDA cannot ") + doing + ": " +
+                             cudaGetErrorString(error));
   }
 }
 
@@ -23,8 +24,9 @@ inline Owned<CUevent_st> make_event() {
   return {event, cudaEventDestroy};
 }
 
-/// Its kernels go ahead of the backward pass, which would otherwise leave them no room until it ends.
-inline Owned<CUstream_st> make_urgent_stream() {
+/// Kernels on this stream run ahead of those of the backward pass, which would otherwise fill the
+/// GPU until it ends.
+inline Owned<CUstream_st> make_high_priority_stream() {
   int least = 0;
   int greatest = 0;
   check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "read stream priorities");
@@ -33,7 +35,7 @@ inline Owned<CUstream_st> make_urgent_stream() {
   return {stream, cudaStreamDestroy};
 }
 
-/// On the GPU, or pinned on the host.
+/// Allocates GPU memory if `on_device`, and otherwise pinned host memory.
 inline Owned<void> allocate(std::size_t bytes, bool on_device) {
   void* data = nullptr;
   check(on_device ? cudaMalloc(&data, bytes) : cudaMallocHost(&data, bytes), "allocate a buffer");

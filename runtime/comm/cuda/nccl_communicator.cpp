@@ -1,3 +1,12 @@
+// A collective is launched on the communicator's own stream, after an event that orders it behind
+// the caller's stream. Every call but start_sum() then makes the caller's stream wait for it. Two
+// more events bracket each collective. The watchdog thread polls them and NCCL's error state, and
+// ends the job if a collective fails or passes its deadline.
+//
+// Caveats: the communicator is non-blocking, so every NCCL call must be polled until it is done.
+// Events inside a CUDA graph cannot be queried, so a replay is tracked as a whole. abort() may come
+// from another thread at any time, and leaves `comm_` null.
+
 #include "runtime/comm/cuda/nccl_communicator.hpp"
 
 #include <fmt/format.h>
@@ -26,7 +35,13 @@ ncclDataType_t nccl_type(DataType type) {
   return ncclFloat64;
 }
 
-bool has_passed(const Owned<CUevent_st>& event) {
+ncclRedOp_t nccl_operation(Reduction reduction) {
+  if (reduction == Reduction::sum) return ncclSum;
+  if (reduction == Reduction::min) return ncclMin;
+  return ncclMax;
+}
+
+bool has_completed(const Owned<CUevent_st>& event) {
   const auto state = cudaEventQuery(event.get());
   if (state != cudaErrorNotReady) check(state, "run the GPU's work");
   return state == cudaSuccess;
@@ -34,29 +49,33 @@ bool has_passed(const Owned<CUevent_st>& event) {
 
 }  // namespace
 
-std::string explain(const char* doing, ncclResult_t result) {
+std::string describe_nccl_error(const char* doing, ncclResult_t result) {
   const std::string detail = ncclGetLastError(nullptr);
-  return fmt::format("NCCL cannot {}: {}{}", doing, ncclGetErrorString(result), detail.empty() ? "" : ". " + detail);
+  return fmt::format("NCCL cannot {}: {}{}", doing, ncclGetErrorString(result),
+                     detail.empty() ? "" : ". " + detail);
 }
 
-std::string explain_time_out(const char* doing, const health::Pulse& pulse) {
-  return fmt::format("NCCL could not {} in {} s; run with NCCL_DEBUG=INFO, and check NCCL_SOCKET_IFNAME", doing,
-                     pulse.timeout.count());
+std::string describe_nccl_timeout(const char* doing, const ProgressCounters& counters) {
+  return fmt::format(
+      "NCCL could not {} in {} s; run with NCCL_DEBUG=INFO, and check NCCL_SOCKET_IFNAME", doing,
+      counters.timeout.count());
 }
 
-NcclCommunicator::NcclCommunicator(const ncclUniqueId& id, int rank, int size, int device, health::Pulse& pulse,
-                                   Fail fail)
-    : device_(device), pulse_(pulse), fail_(std::move(fail)) {
+NcclCommunicator::NcclCommunicator(const ncclUniqueId& id, int rank, int size, int device,
+                                   ProgressCounters& counters, Fail fail)
+    : device_(device), counters_(counters), fail_(std::move(fail)) {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
-  call("connect the ranks", [&] { return ncclCommInitRankConfig(&comm_, size, id, rank, &config); });
-  watchdog_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
+  call("connect the ranks",
+       [&] { return ncclCommInitRankConfig(&comm_, size, id, rank, &config); });
+  watchdog_ = std::jthread([this](const std::stop_token& stop) { run_watchdog(stop); });
 }
 
 NcclCommunicator::~NcclCommunicator() {
   try {
     check(cudaStreamSynchronize(stream_.get()), "finish the collectives");
     watchdog_ = {};
+    if (!close_) return;
     call("close", [&] { return ncclCommFinalize(comm_); });
     const std::lock_guard lock(nccl_mutex_);
     if (comm_ != nullptr) ncclCommDestroy(std::exchange(comm_, nullptr));
@@ -70,24 +89,29 @@ void NcclCommunicator::abort() {
   if (lock && comm_ != nullptr) ncclCommAbort(std::exchange(comm_, nullptr));
 }
 
-ncclResult_t NcclCommunicator::state() {
+ncclResult_t NcclCommunicator::async_error() {
   const std::lock_guard lock(nccl_mutex_);
   ncclResult_t result = ncclInvalidUsage;
   const auto asked = comm_ == nullptr ? ncclSuccess : ncclCommGetAsyncError(comm_, &result);
   return asked == ncclSuccess ? result : asked;
 }
 
-/// A non-blocking communicator may leave any call in progress, and takes no other until that is done.
+/// Makes an NCCL call and polls until it is done. A non-blocking communicator may leave any call in
+/// progress, and accepts no other call until then.
 void NcclCommunicator::call(const char* doing, const std::function<ncclResult_t()>& function) {
-  health::Wait wait(pulse_);
+  CollectiveWait wait(counters_);
   std::unique_lock lock(nccl_mutex_);
   auto result = function();
   lock.unlock();
-  for (int polls = 0; result == ncclInProgress; result = state(), ++polls) {
-    if (wait.expired()) throw CommunicationError(explain_time_out(doing, pulse_));
-    polls < 1000 ? std::this_thread::yield() : std::this_thread::sleep_for(200us);
+  for (int polls = 0; result == ncclInProgress; result = async_error(), ++polls) {
+    if (wait.expired()) throw CommunicationError(describe_nccl_timeout(doing, counters_));
+    if (polls < 1000) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(200us);
+    }
   }
-  if (result != ncclSuccess) throw CommunicationError(explain(doing, result));
+  if (result != ncclSuccess) throw CommunicationError(describe_nccl_error(doing, result));
 }
 
 void NcclCommunicator::launch(Stream stream, const std::function<ncclResult_t()>& collective) {
@@ -98,45 +122,54 @@ void NcclCommunicator::launch(Stream stream, const std::function<ncclResult_t()>
   const auto start = [&] {
     call("start a collective", [&] { return comm_ == nullptr ? ncclInvalidUsage : collective(); });
   };
-  // An event in a graph cannot be queried.
+  // An event inside a CUDA graph cannot be queried, so a captured collective is not tracked here.
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   check(cudaStreamIsCapturing(stream_.get(), &capture), "inspect a stream");
-  capture == cudaStreamCaptureStatusNone ? fly(stream_.get(), start) : start();
+  if (capture == cudaStreamCaptureStatusNone) {
+    track(stream_.get(), start);
+  } else {
+    start();
+  }
 }
 
 void NcclCommunicator::replay(const std::function<void()>& launch, Stream stream) {
-  fly(static_cast<cudaStream_t>(stream), launch);
+  track(static_cast<cudaStream_t>(stream), launch);
 }
 
-/// Lets the watchdog follow what `start` puts on the stream.
-void NcclCommunicator::fly(cudaStream_t stream, const std::function<void()>& start) {
-  std::unique_lock lock(flights_mutex_);
-  if (landed_.empty()) landed_.emplace_back();
-  Flight flight = std::move(landed_.back());
-  landed_.pop_back();
+/// Brackets the work that `start` puts on the stream with two events, for the watchdog to poll.
+void NcclCommunicator::track(cudaStream_t stream, const std::function<void()>& start) {
+  std::unique_lock lock(work_mutex_);
+  if (reusable_.empty()) reusable_.emplace_back();
+  TrackedWork work = std::move(reusable_.back());
+  reusable_.pop_back();
   lock.unlock();
-  check(cudaEventRecord(flight.started.get(), stream), "record an event");
+  check(cudaEventRecord(work.started.get(), stream), "record an event");
   start();
-  check(cudaEventRecord(flight.ended.get(), stream), "record an event");
+  check(cudaEventRecord(work.ended.get(), stream), "record an event");
   lock.lock();
-  flights_.push_back(std::move(flight));
+  in_flight_.push_back(std::move(work));
 }
 
+/// Makes `stream` wait for all collectives that have been launched.
 void NcclCommunicator::rejoin(Stream stream) {
   if (!std::exchange(forked_, false)) return;
   check(cudaEventRecord(join_.get(), stream_.get()), "record an event");
-  check(cudaStreamWaitEvent(static_cast<cudaStream_t>(stream), join_.get(), 0), "order two streams");
+  check(cudaStreamWaitEvent(static_cast<cudaStream_t>(stream), join_.get(), 0),
+        "order two streams");
 }
 
 void NcclCommunicator::start_all_reduce(Buffer buffer, Reduction reduction, Stream stream) {
   if (buffer.count == 0) return;
-  const auto op = reduction == Reduction::sum ? ncclSum : reduction == Reduction::min ? ncclMin : ncclMax;
+  const auto op = nccl_operation(reduction);
   launch(stream, [&] {
-    return ncclAllReduce(buffer.data, buffer.data, buffer.count, nccl_type(buffer.type), op, comm_, stream_.get());
+    return ncclAllReduce(buffer.data, buffer.data, buffer.count, nccl_type(buffer.type), op, comm_,
+                         stream_.get());
   });
 }
 
-void NcclCommunicator::start_sum(Buffer buffer, Stream stream) { start_all_reduce(buffer, Reduction::sum, stream); }
+void NcclCommunicator::start_sum(Buffer buffer, Stream stream) {
+  start_all_reduce(buffer, Reduction::sum, stream);
+}
 
 void NcclCommunicator::all_reduce(Buffer buffer, Reduction reduction, Stream stream) {
   start_all_reduce(buffer, reduction, stream);
@@ -145,41 +178,49 @@ void NcclCommunicator::all_reduce(Buffer buffer, Reduction reduction, Stream str
 
 void NcclCommunicator::broadcast(void* data, std::size_t bytes, int root, Stream stream) {
   if (bytes > 0) {
-    launch(stream, [&] { return ncclBroadcast(data, data, bytes, ncclUint8, root, comm_, stream_.get()); });
+    launch(stream,
+           [&] { return ncclBroadcast(data, data, bytes, ncclUint8, root, comm_, stream_.get()); });
   }
   rejoin(stream);
 }
 
 void NcclCommunicator::all_gather(const void* mine, void* all, std::size_t bytes, Stream stream) {
-  if (bytes > 0) launch(stream, [&] { return ncclAllGather(mine, all, bytes, ncclUint8, comm_, stream_.get()); });
+  if (bytes > 0) {
+    launch(stream,
+           [&] { return ncclAllGather(mine, all, bytes, ncclUint8, comm_, stream_.get()); });
+  }
   rejoin(stream);
 }
 
 void NcclCommunicator::barrier() {
-  all_reduce({token_.get(), 1, DataType::uint8}, Reduction::max, stream_.get());
+  all_reduce({barrier_buffer_.get(), 1, DataType::uint8}, Reduction::max, stream_.get());
   check(cudaStreamSynchronize(stream_.get()), "wait for the other ranks");
 }
 
-void NcclCommunicator::watch(const std::stop_token& stop) {
+void NcclCommunicator::run_watchdog(const std::stop_token& stop) {
   try {
     check(cudaSetDevice(device_), "select the GPU");
-    // So that this thread's queries do not spoil another's capture of a graph.
+    // In relaxed mode, this thread's queries do not invalidate another thread's CUDA graph capture.
     cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     check(cudaThreadExchangeStreamCaptureMode(&mode), "relax the capture mode");
-    std::optional<health::Wait> wait;
+    std::optional<CollectiveWait> wait;
     for (; !stop.stop_requested(); std::this_thread::sleep_for(50ms)) {
-      if (const auto result = state(); result != ncclSuccess && result != ncclInProgress) {
-        throw CommunicationError(explain("finish a collective", result));
+      if (const auto result = async_error(); result != ncclSuccess && result != ncclInProgress) {
+        throw CommunicationError(describe_nccl_error("finish a collective", result));
       }
-      const std::lock_guard lock(flights_mutex_);
-      for (; !flights_.empty() && has_passed(flights_.front().ended); flights_.pop_front()) {
-        landed_.push_back(std::move(flights_.front()));
+      const std::lock_guard lock(work_mutex_);
+      for (; !in_flight_.empty() && has_completed(in_flight_.front().ended);
+           in_flight_.pop_front()) {
+        reusable_.push_back(std::move(in_flight_.front()));
         wait.reset();
-        ++pulse_.own;
+        ++counters_.own;
       }
-      if (!wait && !flights_.empty() && has_passed(flights_.front().started)) wait.emplace(pulse_);
+      if (!wait && !in_flight_.empty() && has_completed(in_flight_.front().started)) {
+        wait.emplace(counters_);
+      }
       if (wait && wait->expired()) {
-        throw CommunicationError(fmt::format("a NCCL collective did not finish in {} s", pulse_.timeout.count()));
+        throw CommunicationError(
+            fmt::format("a NCCL collective did not finish in {} s", counters_.timeout.count()));
       }
     }
   } catch (const std::exception& error) {

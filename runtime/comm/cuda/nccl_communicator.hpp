@@ -12,14 +12,15 @@
 
 namespace yoke::comm::cuda {
 
-std::string explain(const char* doing, ncclResult_t result);
-std::string explain_time_out(const char* doing, const health::Pulse& pulse);
+std::string describe_nccl_error(const char* doing, ncclResult_t result);
+std::string describe_nccl_timeout(const char* doing, const ProgressCounters& counters);
 
-/// Collectives run on a stream of their own, which forks from the caller's and rejoins it. The host never waits for
-/// them, so a watchdog thread holds their deadline.
+/// Runs NCCL collectives on a separate stream, which forks from the caller's stream and rejoins it.
+/// The host never waits for them, so a watchdog thread enforces their deadline.
 class NcclCommunicator : public Communicator {
  public:
-  NcclCommunicator(const ncclUniqueId& id, int rank, int size, int device, health::Pulse& pulse, Fail fail);
+  NcclCommunicator(const ncclUniqueId& id, int rank, int size, int device,
+                   ProgressCounters& counters, Fail fail);
   ~NcclCommunicator() override;
 
   void all_reduce(Buffer buffer, Reduction reduction, Stream stream) override;
@@ -31,35 +32,36 @@ class NcclCommunicator : public Communicator {
   void replay(const std::function<void()>& launch, Stream stream) override;
 
   void abort();
+  void leave_open() { close_ = false; }
 
  private:
-  /// A collective is waiting for other ranks when `started` has passed and `ended` has not.
-  struct Flight {
+  /// A collective is waiting for other ranks while `started` has completed and `ended` has not.
+  struct TrackedWork {
     Owned<CUevent_st> started = make_event(), ended = make_event();
   };
 
   void start_all_reduce(Buffer buffer, Reduction reduction, Stream stream);
   void launch(Stream stream, const std::function<ncclResult_t()>& collective);
-  void fly(cudaStream_t stream, const std::function<void()>& start);
+  void track(cudaStream_t stream, const std::function<void()>& start);
   void rejoin(Stream stream);
   void call(const char* doing, const std::function<ncclResult_t()>& function);
-  ncclResult_t state();
-  void watch(const std::stop_token& stop);
+  ncclResult_t async_error();
+  void run_watchdog(const std::stop_token& stop);
 
   int device_;
-  health::Pulse& pulse_;
+  ProgressCounters& counters_;
   Fail fail_;
-  Owned<CUstream_st> stream_ = make_urgent_stream();
+  Owned<CUstream_st> stream_ = make_high_priority_stream();
   Owned<CUevent_st> fork_ = make_event(), join_ = make_event();
-  Owned<void> token_ = allocate(1, true);
-  bool forked_ = false;
+  Owned<void> barrier_buffer_ = allocate(1, true);
+  bool forked_ = false, close_ = true;
 
-  std::timed_mutex nccl_mutex_;  ///< no thread may be inside NCCL during an abort
+  std::timed_mutex nccl_mutex_;  ///< No thread may be inside NCCL during an abort.
   ncclComm_t comm_ = nullptr;
 
-  std::mutex flights_mutex_;
-  std::deque<Flight> flights_;
-  std::vector<Flight> landed_;
+  std::mutex work_mutex_;
+  std::deque<TrackedWork> in_flight_;
+  std::vector<TrackedWork> reusable_;
   std::jthread watchdog_;
 };
 

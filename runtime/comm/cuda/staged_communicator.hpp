@@ -2,12 +2,14 @@
 
 #include <memory>
 
-#include "runtime/health/pulse.hpp"
+#include "runtime/comm/progress.hpp"
 #include "yoke/communicator.hpp"
 
 namespace yoke::comm::cuda {
 
-/// Serves one kind of memory with a communicator for the other, by copying there and back. Nothing overlaps.
-std::unique_ptr<Communicator> staged(Communicator& inner, bool inner_is_on_device, int size, health::Pulse& pulse);
+/// Returns a communicator for GPU memory on top of one for host memory, or the reverse. It copies
+/// through a staging buffer, so communication does not overlap with computation.
+std::unique_ptr<Communicator> staged(Communicator& inner, bool inner_is_on_device, int size,
+                                     ProgressCounters& counters);
 
 }  // namespace yoke::comm::cuda

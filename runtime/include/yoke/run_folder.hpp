@@ -15,59 +15,69 @@ namespace yoke {
 
 struct Checkpoint {
   std::int64_t step = 0;
-  std::string state;    ///< a JSON object; "format" and "step" are added to it
-  std::string tensors;  ///< safetensors
+  std::string state;    ///< This is a JSON object; save() adds "format" and "step" to it.
+  std::string tensors;  ///< These are the bytes of a safetensors file.
 };
 
+/// The metrics of one training step. Epochs count from 0, and `rate` is the learning rate.
 struct StepRecord {
-  std::int64_t step = 0, epoch = 0, samples_seen = 0;  ///< epochs count from 0
+  std::int64_t step = 0, epoch = 0, samples_seen = 0;
   double rate = 0, loss = 0;
 };
 
+/// The result of a validation. `loss` is the mean over the samples.
 struct Score {
   std::int64_t correct = 0, total = 0;
-  double loss = 0;  ///< the mean
+  double loss = 0;
 };
 
-/// The files of a run. Rank 0 does the work for all, and its errors end the job with one message.
+/// Manages the checkpoints, metrics and other files of a run. Rank 0 does the I/O for all ranks,
+/// and an error there ends the job with one message.
 class RunFolder {
  public:
   static constexpr auto model_file = "model.safetensors";
   static constexpr auto summary_file = "summary.json";
 
-  /// "runs/JOB-HASH", which a requeued job finds again. Outside a job the time stands in for JOB.
+  /// Returns "runs/JOB-HASH", where HASH depends on `settings`, so a requeued job finds the same
+  /// folder. Outside a job, the time replaces JOB.
   static std::filesystem::path default_path(std::string_view settings);
 
-  /// Collective, with rank 0's `path`. Unless it is only to be read, makes the folder and refuses a second writer.
+  /// Collective. All ranks use rank 0's `path`. Unless `read_only` is set, it creates the folder
+  /// and locks it against a second writer.
   RunFolder(World& world, const std::filesystem::path& path, bool read_only = false);
   ~RunFolder();
 
   [[nodiscard]] const std::filesystem::path& path() const;
 
-  // Collective:
+  // The following calls are collective.
 
+  /// Returns whether `file` exists in the folder.
   bool holds(const std::string& file);
-  /// Whether the summary and the model are those of a run that was done at this step.
+  /// Returns whether the folder has the summary and the model of a run that finished at this
+  /// training step.
   bool is_done_at(std::int64_t step);
-  /// The newest whole checkpoint, if there is one. Damaged ones are named.
+  /// Returns the newest intact checkpoint, if there is one. Damaged checkpoints are named on
+  /// standard error.
   std::optional<Checkpoint> load();
-  /// `make` is called on rank 0. The writing goes on in the background unless `wait`. The last three checkpoints are
-  /// kept, and that of `best_step`.
+  /// Saves the checkpoint that `make` returns on rank 0. It is written in the background unless
+  /// `wait` is set. The last three checkpoints are kept, and so is that of `best_step`.
   void save(const std::function<Checkpoint()>& make, bool wait, std::int64_t best_step = -1);
-  /// Replaces a file whole. `content` is called on rank 0.
+  /// Replaces a file atomically. `content` is called on rank 0.
   void write(const std::string& file, const std::function<std::string()>& content);
-  /// Keeps the lines of metrics.jsonl up to `step`, as the later ones will be made again.
+  /// Opens metrics.jsonl. The lines after `step` are dropped, because those training steps will be
+  /// repeated.
   void open_metrics(std::int64_t step);
 
-  // Not collective:
+  // The following calls are not collective.
 
   void add_step(const StepRecord& step);
-  /// To the last step.
+  /// Adds a validation score to the metrics of the last training step.
   void add_score(const Score& score);
-  /// Writes the metrics. Throws if that fails, or a save in the background has.
+  /// Writes the metrics. Throws if that fails, if a background save has failed, or if the folder
+  /// was removed or taken over. After that last error, saves go to a new folder that it names.
   void flush();
 
-  /// How long the last finished save took, on rank 0.
+  /// Returns how long the last finished save took, on rank 0. It is zero until a save has finished.
   [[nodiscard]] std::chrono::duration<double> save_time() const;
   [[nodiscard]] std::chrono::duration<double> time_since_save() const;
 

@@ -1,6 +1,8 @@
 #pragma once
 
-// The arithmetic that makes a run mean the same on any number of ranks. Progress is counted in samples.
+// These functions split the batch, scale the learning rate and shuffle the data, so that a run
+// means the same on any number of ranks. Progress is counted in samples. In the names here, "rate"
+// is the learning rate.
 
 #include <cstdint>
 #include <initializer_list>
@@ -15,18 +17,21 @@ struct Range {
   std::int64_t count = 0;
 };
 
-/// A rank's part of `total` things. The parts are in rank order and differ by at most one.
+/// Returns a rank's shard of `total` items. The shards are in rank order, and their sizes differ by
+/// at most one.
 Range share(std::int64_t total, int rank, int ranks);
 
 enum class OptimizerKind { sgd, adam, adamw };
 enum class Scaling { linear, sqrt, none };
 
-/// What to multiply a rate by that is right for `rate_batch`, to use it at `global_batch`.
-double rate_factor(Scaling scaling, std::int64_t global_batch, std::int64_t rate_batch);
+/// Returns the factor that scales a learning rate from `reference_batch`, for which it was tuned,
+/// to `global_batch`.
+double rate_factor(Scaling scaling, std::int64_t global_batch, std::int64_t reference_batch);
 
-/// A straight warm-up from `start` to `peak`, then a decay.
+/// A learning-rate schedule: a linear warm-up from `start` to `peak`, and then a decay.
 struct Schedule {
-  enum class Decay { cosine, step, constant };  ///< `step` divides by 10 at a half and at three quarters of the run
+  /// `step` divides the learning rate by 10 at half and at three quarters of the run.
+  enum class Decay { cosine, step, constant };
 
   double start = 0;
   double peak = 0;
@@ -34,29 +39,34 @@ struct Schedule {
   std::int64_t total_samples = 1;
   Decay decay = Decay::cosine;
 
+  /// Returns the learning rate after `samples` samples.
   [[nodiscard]] double rate_after(std::int64_t samples) const;
 };
 
-/// For a `rate` that is scaled by `factor`. By default the warm-up takes a twentieth of the run for each doubling of
-/// the rate, and at most 30% of it or the five epochs of Goyal et al.
-Schedule scaled_schedule(double rate, double factor, Schedule::Decay decay, std::int64_t epochs,
-                         std::int64_t epoch_size, std::optional<double> warmup_epochs);
+/// Returns the schedule for a learning rate that is scaled by `factor`. By default the warm-up
+/// takes a twentieth of the run for each doubling of the learning rate, but no more than 30% of the
+/// run or the five epochs of Goyal et al.
+Schedule scaled_schedule(double learning_rate, double factor, Schedule::Decay decay,
+                         std::int64_t epochs, std::int64_t epoch_size,
+                         std::optional<double> warmup_epochs);
 
-/// As in "128 a rank x 2 = 256".
+/// Returns text such as "128 a rank x 2 = 256".
 std::string describe_batch(std::int64_t global_batch, int ranks);
 
-/// As in "0.02 x 256/128 = 0.04, warmed up from 0.02 over 0.05 epochs".
-std::string describe_rate(double rate, Scaling scaling, std::int64_t global_batch, std::int64_t rate_batch,
-                          const Schedule& schedule, std::int64_t epoch_size);
+/// Describes the learning rate, as in "0.02 x 256/128 = 0.04, warmed up from 0.02 over 0.05
+/// epochs".
+std::string describe_rate(double learning_rate, Scaling scaling, std::int64_t global_batch,
+                          std::int64_t reference_batch, const Schedule& schedule,
+                          std::int64_t epoch_size);
 
-/// Random numbers that depend only on a key such as {seed, epoch, sample}: the same on every machine and in every
-/// release, which <random>'s distributions are not.
+/// Generates random numbers that depend only on a key such as {seed, epoch, sample}. Unlike those
+/// of <random>'s distributions, they are the same on every machine and in every release.
 class Random {
  public:
   Random(std::initializer_list<std::uint64_t> key);
 
   std::uint64_t next();
-  /// From 0 to `bound` - 1.
+  /// Returns a number from 0 to `bound` - 1.
   std::int64_t below(std::int64_t bound);
   double uniform(double low, double high);
 
@@ -64,7 +74,7 @@ class Random {
   std::uint64_t state_ = 0;
 };
 
-/// The numbers below `count`, shuffled.
+/// Returns a random permutation of the numbers from 0 to `count` - 1.
 std::vector<std::int64_t> shuffled(std::int64_t count, Random random);
 
 }  // namespace yoke

@@ -9,21 +9,23 @@
 
 namespace yoke {
 
-/// What summary.json says of any run, and `yoke report` reads.
+/// The part of summary.json that every run has, and that `yoke report` reads.
 struct Summary {
-  std::string status;  ///< running, done, stopped or failed; for a dry run, which has no results, empty
+  /// The status is running, done, stopped or failed. It is empty for a dry run, which has no
+  /// results.
+  std::string status;
   std::string folder, model;
   std::int64_t parameters = 0, epochs = 0, epoch_size = 0, global_batch = 0;
-  double peak_rate = 0;
+  double peak_rate = 0;  ///< This is the peak learning rate.
   std::int64_t resumed_from_step = 0, steps = 0, samples_seen = 0;
   std::optional<double> train_loss{};
 
-  // For each rank:
+  // These have one element for each rank. The digests of the weights are empty until the run ends.
   std::vector<std::int64_t> batches{};
-  std::vector<std::string> digests{};  ///< of its weights, once the run has ended
+  std::vector<std::string> digests{};
 
-  const Telemetry* telemetry = nullptr;  ///< once the steps have begun
-  std::string more = "{}";               ///< a JSON object, with the program's own keys
+  const Telemetry* telemetry = nullptr;  ///< This is null until training has begun.
+  std::string more = "{}";               ///< This JSON object holds the program's own keys.
 };
 
 std::string to_json(World& world, const Summary& summary);

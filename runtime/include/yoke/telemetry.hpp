@@ -1,6 +1,6 @@
 #pragma once
 
-// Where a run's time goes, and what to do about it.
+// Telemetry measures where a run's time goes, and says how to raise its throughput.
 
 #include <cstdint>
 #include <filesystem>
@@ -13,11 +13,12 @@
 
 namespace yoke {
 
-/// A step is `data` and `compute`, once for each piece; then `exchange`, what is left of the sum; and last `update`.
-/// All ranks have the same exchanges and updates.
+/// A training step has `data` and `compute` once for each micro-batch. Then comes `exchange`, the
+/// exposed all-reduce: the part that did not overlap with the backward pass. The last phase is
+/// `update`, the optimizer step. All ranks must have the same exchanges and updates.
 enum class Phase : std::uint8_t { data, compute, exchange, update, saving, validation };
 
-/// Seconds on this node's steady clock.
+/// Returns the time on this node's steady clock, in seconds.
 double seconds_now();
 
 struct Span {
@@ -25,76 +26,98 @@ struct Span {
   double begin = 0, end = 0;
 };
 
-/// What a rank did in some steps.
+/// What a rank did in one sync interval: the training steps between two calls of Telemetry::add().
 struct Stretch {
   std::vector<Span> spans;
   std::int64_t samples = 0;
-  double reading = 0, decoding = 0;  ///< the seconds that its loader's threads spent on each
+  /// The data loader's threads spent these seconds on reading and on decoding.
+  double reading = 0, decoding = 0;
 };
 
-/// Seconds. Of an exchange, what even the last rank to arrive spends is `communication`, and the rest is `waiting`.
+/// A breakdown of time, in seconds. `communication` is the part of an exposed all-reduce that even
+/// the last rank to arrive spends. The rest of it is `waiting` for slower ranks.
 struct TimeSplit {
   double data = 0, compute = 0, communication = 0, waiting = 0, saving = 0;
 
   [[nodiscard]] double total() const { return data + compute + communication + waiting + saving; }
 };
 
-/// Sums over a rank's steps.
+/// One rank's totals over its training steps.
 struct RankRecord {
   TimeSplit time;
   double samples = 0, bytes_sent = 0, reading = 0, decoding = 0;
-  double descheduled = 0;  ///< the seconds for which it was ready to run, and its core was taken
+  double descheduled = 0;  ///< The rank spent these seconds waiting for a core.
+};
+
+/// What kept one rank from running, in seconds since its first training step.
+struct Interference {
+  double seconds = 0;    ///< This is the wall time, with saves and validations.
+  double suspended = 0;  ///< The process was stopped. This is no part of the rank's TimeSplit.
+  double sampled = 0;    ///< The next three figures cover so much of the time.
+  double queued = 0;     ///< The thread that waited longest for a core waited so long.
+  double all_threads_queued = 0;
+  double foreign_cpu = 0;  ///< Other processes ran so long on the rank's CPUs, summed over them.
 };
 
 TimeSplit mean_time(const std::vector<RankRecord>& ranks);
 
-/// What only the program knows of its steps.
+/// The facts about the training steps that only the program knows.
 struct Workload {
   struct LargerBatch {
     std::int64_t per_rank = 0;
     double speed_up = 1;
   };
 
-  /// What the program's settings are called, for the cures. `balance` is empty if it has no such thing.
+  /// The names of the program's settings, which the verdict's cures mention. `balance` is empty if
+  /// the program has no load balancing.
   struct Settings {
     std::string batch, compress, balance, checkpoint_every, out;
   };
 
   Settings names;
-  std::int64_t gradient_bytes = 0;  ///< as they travel
+  std::int64_t gradient_bytes = 0;  ///< This is the size after any compression.
   bool compressed = false, balanced = false;
-  bool times_loading = true;                  ///< whether stretches have `reading` and `decoding`, if there is any
-  std::optional<LargerBatch> larger_batch{};  ///< if one was tried
+  /// This says whether each Stretch reports the time of any `reading` and `decoding`.
+  bool times_loading = true;
+  std::optional<LargerBatch> larger_batch{};  ///< This is set if a larger batch was tried.
 };
 
 struct Verdict {
-  /// none, too_short, loading, storage, link, small_batch, slow_rank or shared_cores
+  /// The cause is none, too_short, loading, storage, link, small_batch, slow_rank (a straggler),
+  /// shared_cores, busy_cores or suspended.
   std::string cause;
   std::vector<std::string> lines;
 };
 
-/// The account of one start of a run. Every rank has all of it. Rank 0 keeps timing.jsonl, and trace.json if asked.
+/// Collects the timings of a run since it was last started or resumed. Every rank has the timings
+/// of all ranks. Rank 0 writes timing.jsonl, and also trace.json if `trace` is set.
 class Telemetry {
  public:
-  /// Collective, just before the step after `step`.
-  Telemetry(World& world, const std::filesystem::path& folder, std::int64_t step, Workload workload = {},
-            bool trace = false);
+  /// Collective. Construct it just before the training step that follows `step`.
+  Telemetry(World& world, const std::filesystem::path& folder, std::int64_t step,
+            Workload workload = {}, bool trace = false);
   ~Telemetry();
 
-  /// Collective, a few times a second at most. Rank 0 names a slow rank on standard error.
-  void add(const Stretch& stretch);
-  /// Saving or validation, which is not part of the steps' time.
+  /// Collective. Adds one sync interval; call it a few times a second at most. Rank 0 names any
+  /// straggler on standard error.
+  void add(const Stretch& interval);
+  /// Records a save or a validation, which does not count as time of the training steps.
   void add_pause(Span span);
   Workload& workload();
 
   [[nodiscard]] const std::vector<RankRecord>& ranks() const;
+  /// Returns one entry for each rank.
+  [[nodiscard]] const std::vector<Interference>& interference() const;
   [[nodiscard]] std::int64_t steps() const;
-  /// The wall time of the steps, and the samples of all ranks over it.
+  /// Returns the wall time of the training steps.
   [[nodiscard]] double seconds() const;
+  /// Returns the throughput of all ranks together over that time.
   [[nodiscard]] double samples_per_second() const;
-  /// Each rank's own work in the last stretch; 0 if it had no samples.
+  /// Returns each rank's data and compute time per sample in the last sync interval, or 0 for a
+  /// rank that had no samples.
   [[nodiscard]] const std::vector<double>& seconds_per_sample() const;
-  /// The ranks whose own work took 1.5 times the median's in four of five stretches.
+  /// Returns the ranks whose time per sample was over 1.5 times the median in four fifths of the
+  /// sync intervals.
   [[nodiscard]] std::vector<int> stragglers() const;
 
   [[nodiscard]] Verdict verdict() const;

@@ -9,21 +9,23 @@
 
 namespace yoke {
 
-/// Readies LibTorch for this rank, before any tensor is made, and returns its device. Freed memory is kept for reuse.
-/// Past `memory_limit` bytes, an allocation throws c10::OutOfMemoryError, on a CPU too. With 0, the limit is the rank's
-/// share of what is free.
+/// Sets up LibTorch for this rank, and returns the rank's device. Call it before any tensor is
+/// made. Freed memory is cached for reuse. An allocation beyond `memory_limit` bytes throws
+/// c10::OutOfMemoryError, on a CPU too. A limit of 0 means this rank's share of the free memory.
+/// A limit above what the device has is lowered to that.
 c10::Device prepare_device(const World& world, std::int64_t memory_limit = 0);
 
-/// The limit that prepare_device set.
+/// Returns the limit that prepare_device() set, in bytes.
 std::int64_t device_memory_limit();
 
-/// Whether the device multiplies bfloat16 in hardware.
+/// Returns whether the device multiplies bfloat16 in hardware.
 bool has_fast_bfloat16(c10::Device device);
 
-/// Returns when the device has done all that it was given.
+/// Waits until the device has finished all queued work.
 void synchronize(c10::Device device);
 
-/// Mixed precision on this thread, for a scope. With c10::kFloat it does nothing.
+/// Turns on mixed precision on this thread for a scope, like torch.autocast. Scopes nest: on exit,
+/// each restores what was in force before it. A scope with c10::kFloat changes nothing.
 class Autocast {
  public:
   Autocast(c10::Device device, c10::ScalarType type);

@@ -11,27 +11,31 @@ namespace yoke {
 
 class Buckets;
 
-/// Sums the gradients of all ranks while the backward pass is still running.
+/// A bucketed gradient all-reduce that overlaps with the backward pass, as in DDP's Reducer. It
+/// sums the gradients of all ranks and does not average them.
 ///
-///     for (each piece but the last) loss(piece).backward();
+///     for (each micro-batch but the last) loss(micro-batch).backward();
 ///     sum.arm();
-///     loss(last piece).backward();
+///     loss(last micro-batch).backward();
 ///     sum.finish();
 ///     optimizer.step(...);
 ///     sum.clear();
 ///
-/// A rank with no samples skips the backward passes and nothing else. A parameter with no gradient counts as zero, and
-/// a pass may reach each only once. It does nothing on the host that a CUDA graph would miss. DataParallel has neither
-/// these limits nor that promise.
+/// A rank with no samples skips the backward passes, but makes all the other calls. A missing
+/// gradient counts as zero, and a backward pass may reach each parameter only once. The class does
+/// no work on the host that a CUDA graph would miss, so it can be captured. DataParallel does not
+/// have these limits, but it does not promise that it can be captured.
 class GradientSum {
  public:
-  /// With `compress`, gradients travel as bfloat16.
+  /// With `compress`, gradients are all-reduced as bfloat16.
   GradientSum(World& world, std::vector<at::Tensor> parameters, bool compress = false);
   ~GradientSum();
 
-  /// Collective: the next backward pass is the step's last.
+  /// Collective. Marks the next backward pass as the last of the training step, so that it
+  /// all-reduces the gradients.
   void arm();
-  /// Collective: afterwards each parameter's grad() is the sum.
+  /// Collective. Completes the all-reduce. Afterwards each parameter's grad() is the sum over all
+  /// ranks.
   void finish();
   void clear();
 

@@ -7,8 +7,9 @@
 
 namespace yoke {
 
-/// For one range-based for. It takes values from `next`, and calls `finish` once they run out or the loop is left by
-/// break or return.
+/// A single-use range for a range-based for loop. It takes its values from `next`. It calls
+/// `finish` when they run out, or when break or return leaves the loop, but not when an exception
+/// does.
 template <class Value>
 class Loop {
  public:
@@ -26,7 +27,7 @@ class Loop {
   Loop(const Loop&) = delete;
   Loop& operator=(const Loop&) = delete;
 
-  // NOLINTNEXTLINE(bugprone-exception-escape): as the loop's last statement would
+  // NOLINTNEXTLINE(bugprone-exception-escape): `finish` may throw, as the loop's body may
   ~Loop() noexcept(false) {
     if (value_ && std::uncaught_exceptions() == exceptions_) finish_();
   }

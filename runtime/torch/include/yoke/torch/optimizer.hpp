@@ -10,10 +10,11 @@ namespace yoke {
 
 struct OptimizerOptions {
   OptimizerKind kind = OptimizerKind::sgd;
-  double momentum = 0.9;  ///< Adam's first beta
+  double momentum = 0.9;  ///< For Adam, this is beta1.
   bool nesterov = false;
-  double weight_decay = 0;  ///< not applied to biases and batch-norm scales
-  /// For float16: the loss is multiplied by a factor that adapts, and a step whose gradients overflow is skipped.
+  double weight_decay = 0;  ///< Biases and batch-norm scales are not decayed.
+  /// Turns on dynamic loss scaling for float16, as in GradScaler. A training step whose gradients
+  /// overflow is skipped.
   bool scale_loss = false;
 };
 
@@ -22,15 +23,17 @@ class Optimizer {
  public:
   Optimizer(const NamedTensors& parameters, const OptimizerOptions& options);
 
-  /// What to call backward() on.
+  /// Returns the tensor to call backward() on: the loss, times the loss scale if there is one.
   [[nodiscard]] at::Tensor scaled(const at::Tensor& loss) const;
 
-  /// Every parameter must have a gradient. Their joint norm is first clipped to `max_norm`, unless that is 0.
-  void step(double rate, double max_norm = 0);
-  /// The same with the rate as a number on the device, float on a GPU, where a CUDA graph reads it anew at each replay.
-  void step(const at::Tensor& rate, double max_norm = 0);
+  /// Updates the parameters, each of which must have a gradient. The total gradient norm is first
+  /// clipped to `max_norm`, unless that is 0.
+  void step(double learning_rate, double max_norm = 0);
+  /// Does the same with the learning rate as a scalar tensor on the device, which must be float on
+  /// a GPU. A CUDA graph reads it again at each replay.
+  void step(const at::Tensor& learning_rate, double max_norm = 0);
 
-  /// The live state, to be saved or copied into.
+  /// Returns the optimizer's own state tensors, to be saved or to be copied into.
   [[nodiscard]] const NamedTensors& state() const { return state_; }
 
  private:
@@ -39,7 +42,8 @@ class Optimizer {
     double weight_decay = 0;
   };
 
-  void update(const Group& group, const at::Tensor& rate, const std::optional<at::Tensor>& overflowed) const;
+  void update(const Group& group, const at::Tensor& learning_rate,
+              const std::optional<at::Tensor>& overflowed) const;
 
   OptimizerOptions options_;
   std::array<Group, 2> groups_;

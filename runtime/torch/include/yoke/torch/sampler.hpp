@@ -6,7 +6,8 @@
 
 namespace yoke {
 
-/// Gives a DataLoader this rank's batches. The loader's own batch size has no effect, and its drop_last must be off.
+/// Gives a DataLoader this rank's batches, like DistributedSampler. The data loader's own batch
+/// size has no effect, and its drop_last must be off.
 ///
 ///     auto loader = torch::data::make_data_loader(dataset, Sampler(parallel), options);
 ///     for (auto& batch : parallel.batches(*loader)) ...
@@ -26,7 +27,7 @@ class Sampler : public torch::data::samplers::Sampler<> {
     return std::vector<std::size_t>(first, first + batch.numel());
   }
 
-  // The place in the epoch is in the run's checkpoints.
+  // There is nothing to save, because the run's checkpoints hold the position in the epoch.
   void save(torch::serialize::OutputArchive& /*archive*/) const override {}
   void load(torch::serialize::InputArchive& /*archive*/) override {}
 

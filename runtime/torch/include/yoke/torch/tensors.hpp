@@ -18,23 +18,28 @@ struct TensorFile {
   std::map<std::string, std::string> metadata;
 };
 
+/// Returns whether encode_safetensors() accepts tensors of this type.
 bool can_store(c10::ScalarType type);
 std::string encode_safetensors(const TensorFile& file);
 
-/// Gives tensors on the CPU. Throws std::invalid_argument if the bytes are not a whole safetensors file.
+/// Returns tensors on the CPU. Throws std::invalid_argument if the bytes are not a complete
+/// safetensors file.
 TensorFile decode_safetensors(std::string_view bytes);
 
-/// Collective: rank 0 reads a file for all. If it cannot be used, the job stops with status 2.
+/// Collective. Rank 0 reads the file and broadcasts it. If it cannot be used, the job stops with
+/// status 2.
 TensorFile load_safetensors(World& world, const std::filesystem::path& path);
 
-/// The tensors whose names begin with `prefix`, without it.
+/// Returns the tensors whose names begin with `prefix`, with the prefix removed.
 NamedTensors with_prefix(const NamedTensors& tensors, const std::string& prefix);
 
-/// A checksum of names and values, whatever their device and layout.
+/// Returns a checksum of the names and values, which does not depend on device or memory layout.
 std::string digest(const NamedTensors& tensors);
 
-// Collectives on dense tensors, ordered with the current stream.
-void all_reduce(Communicator& communicator, const at::Tensor& tensor, Reduction reduction = Reduction::sum);
+// These collectives take dense tensors, and are ordered with the current stream. start_sum() is an
+// asynchronous all-reduce; see Communicator::start_sum().
+void all_reduce(Communicator& communicator, const at::Tensor& tensor,
+                Reduction reduction = Reduction::sum);
 void start_sum(Communicator& communicator, const at::Tensor& tensor);
 void broadcast(Communicator& communicator, const at::Tensor& tensor, int root = 0);
 

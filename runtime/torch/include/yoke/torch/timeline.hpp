@@ -14,17 +14,19 @@ namespace yoke {
 class CudaEvents;
 class CudaGraph;
 
-/// Times the phases of a device's work without waiting for it: on a GPU, with events on the current stream.
+/// Times the phases of a device's work without waiting for the device. On a GPU it uses CUDA events
+/// on the current stream.
 class Timeline {
  public:
   explicit Timeline(c10::Device device);
   ~Timeline();
 
-  /// The first phase begins once the device has done all that it was given so far.
+  /// Begins the first phase, at the moment when the device finishes the work queued so far.
   void start();
-  /// Likewise, this phase ends and the next begins.
+  /// Ends `phase` and begins the next, at the moment when the device finishes the work queued so
+  /// far.
   void end(Phase phase);
-  /// Waits for the device to get to the last end(), and gives the spans since start().
+  /// Waits for the device to reach the last end(), and returns the spans since start().
   std::vector<Span> take();
 
  private:
@@ -36,25 +38,29 @@ class Timeline {
   std::vector<Phase> phases_;
 };
 
-/// Moves this thread's work on a GPU to a stream that can be captured. Call it before any tensor is made.
+/// Moves this thread's GPU work to a stream that a CUDA graph can capture. Call it before any
+/// tensor is made.
 void leave_default_stream(c10::Device device);
 
-/// Nothing was run, and the device can still be used.
+/// Thrown when a CUDA graph cannot be captured. Nothing has run, and the device can still be used.
 class CaptureError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-/// A step on a GPU as a CUDA graph. It is replayed on the same addresses, and without its host code. Ranks must capture
-/// and replay the same collectives together.
+/// A training step that is captured as a CUDA graph. A replay uses the same memory addresses, and
+/// does not run the step's host code. All ranks must capture and replay the same collectives
+/// together.
 class StepGraph {
  public:
-  /// Records what `step` gives the GPU to do, and the phases that it ends, without running it. It must have run before.
-  /// Throws CaptureError if it cannot be recorded, or would leave too little memory to run it without the graph.
+  /// Captures the GPU work of `step` and the phases that it ends, without running that work. `step`
+  /// must have run before. Throws CaptureError if the capture fails, or if it would leave too
+  /// little memory to run the step without the graph.
   StepGraph(Timeline& timeline, const std::function<void()>& step);
   ~StepGraph();
 
-  /// The step's collectives, which are `communicator`'s, keep their deadline.
+  /// Replays the graph. Its collectives must be those of `communicator`, whose deadline still
+  /// applies.
   void replay(Communicator& communicator);
 
  private:

@@ -1,0 +1,75 @@
+#include "runtime/bootstrap/communicators.hpp"
+
+#include <algorithm>
+#include <future>
+#include <thread>
+
+#include "runtime/comm/ucx_communicator.hpp"
+#include "topology/indexes.hpp"
+
+namespace yoke::bootstrap {
+namespace {
+
+bool has_own_cores(const StartedRank& started) {
+  const auto& self = started.ranks[started.rank];
+  return std::ranges::none_of(started.ranks, [&](const RankInfo& other) {
+    return &other != &self && other.machine == self.machine &&
+           !topology::common(other.member.cpus, self.member.cpus).empty();
+  });
+}
+
+}  // namespace
+
+Communicators::Communicators(StartedRank& started, comm::ProgressCounters& counters)
+    : started_(started), counters_(counters) {
+  const auto size = static_cast<int>(started.ranks.size());
+  if (!started.data && size > 1) return;
+  ucx_ = comm::ucx_communicator(std::move(started.data), started.rank, size, has_own_cores(started),
+                                counters);
+}
+
+bool Communicators::connect(const std::function<void(const std::string&)>& fail) {
+  auto* gpu = started_.gpu.backend;
+  const auto size = static_cast<int>(started_.ranks.size());
+  if (!nccl_can_serve(started_.ranks)) {
+    if (gpu != nullptr) device_ = gpu->through_host(*ucx_, size, counters_);
+    ucx_->barrier();
+    return true;
+  }
+  device_ = gpu->connect(started_.ranks.front().nccl_id, started_.rank, size, counters_, fail);
+  host_over_nccl_ = gpu->through_device(*device_, size, counters_);
+  if (!ucx_connects()) return false;
+  host_over_nccl_.reset();
+  return true;
+}
+
+void Communicators::close_gpu() {
+  host_over_nccl_.reset();
+  device_.reset();
+}
+
+/// Collective over NCCL: returns whether UCX's first collective ends on every rank. If it hangs,
+/// its thread and its communicator are left behind.
+bool Communicators::ucx_connects() {
+  std::uint8_t connected = 0;
+  if (ucx_) {
+    std::packaged_task<void()> trial([ucx = ucx_.get()] { ucx->barrier(); });
+    auto outcome = trial.get_future();
+    std::thread(std::move(trial)).detach();
+    const auto deadline = std::min(counters_.timeout / 2, std::chrono::seconds(20));
+    try {
+      if (outcome.wait_for(deadline) != std::future_status::ready) {
+        (void)ucx_.release();
+      } else {
+        outcome.get();
+        connected = 1;
+      }
+    } catch (const CommunicationError&) {
+      connected = 0;
+    }
+  }
+  host_over_nccl_->all_reduce({&connected, 1, DataType::uint8}, Reduction::min, nullptr);
+  return connected != 0;
+}
+
+}  // namespace yoke::bootstrap

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trainer/cli/flags.hpp"
+#include "trainer/models/recipe.hpp"
+#include "yoke/pacer.hpp"
+#include "yoke/scaling.hpp"
+#include "yoke/world.hpp"
+
+namespace yoke::trainer {
+
+enum class Precision { automatic, fp32, bf16, fp16 };
+
+/// Holds the flags as values. What is empty is left to the model's recipe.
+struct Options {
+  Flags flags;
+
+  std::string data, model, init;
+  std::optional<std::int64_t> image_size;
+  std::optional<double> val_fraction;
+  std::optional<Augmentation> augment;
+
+  bool auto_batch = false;
+  std::optional<std::int64_t> batch_per_gpu, global_batch, micro_batch;
+  std::optional<double> lr, warmup_epochs;
+  std::optional<std::int64_t> lr_batch;
+  std::optional<Scaling> lr_scaling;
+  Schedule::Decay schedule = Schedule::Decay::cosine;
+
+  OptimizerKind optimizer = OptimizerKind::sgd;
+  std::optional<double> momentum, weight_decay, clip, label_smoothing;
+  std::optional<bool> nesterov;
+  std::optional<std::int64_t> epochs, steps;
+  std::int64_t seed = 0;
+
+  WorldOptions world;
+  Precision precision = Precision::automatic;
+  bool sync_bn = false, compress = false, balance = false;
+  std::optional<bool> cuda_graph;  ///< It is empty for auto.
+  std::int64_t memory_limit = 0;
+  std::optional<std::int64_t> cache_bytes;
+
+  std::string out;
+  PacerOptions pace;
+  bool trace = false, tensorboard = false, evaluate = false, dry_run = false;
+  std::string predict;
+};
+
+/// Throws std::invalid_argument, naming the flag and what it takes.
+Options interpret(const Flags& flags);
+
+/// Returns whether two valid spellings of a stored flag's value mean the same.
+bool is_same_value(const std::string& name, const std::string& one, const std::string& other);
+
+/// Returns nothing unless `name` is fp32, bf16 or fp16.
+std::optional<Precision> precision_named(const std::string& name);
+
+std::string name_of(Precision precision);
+std::string name_of(OptimizerKind optimizer);
+std::string name_of(Scaling scaling);
+std::string name_of(Schedule::Decay decay);
+
+}  // namespace yoke::trainer

@@ -1,0 +1,53 @@
+#pragma once
+
+// What the trainer's checkpoints hold besides tensors. The JSON forms are stored formats: keys may
+// be added, and none may change.
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "runtime/training/train_state.hpp"
+#include "trainer/cli/settings.hpp"
+#include "trainer/data/dataset.hpp"
+#include "yoke/run_folder.hpp"
+
+namespace yoke::trainer {
+
+/// What is needed to use a model's weights.
+struct ModelCard {
+  std::string model;
+  std::vector<std::string> classes;
+  Preprocessing preprocessing;
+  // These three find its validation set again.
+  std::string data;
+  double val_fraction = 0;
+  std::int64_t seed = 0;
+};
+
+std::string to_text(const ModelCard& card);
+/// Throws std::invalid_argument if the text is not a usable card.
+ModelCard parse_card(const std::string& text);
+
+struct RunState {
+  Flags flags;  ///< These are the flags that belong to the run, and not to one start of it.
+  ModelCard card;
+  std::string data_fingerprint;
+  // These recognise the data and the weights of --init under new paths. Either may be empty.
+  std::string data_sample, init_digest;
+  int world_size = 0;
+  Settings settings;
+  training::TrainState train;
+
+  Score score;
+  std::int64_t scored_step = -1;
+  std::int64_t best_step = -1;
+  std::int64_t best_correct = -1;
+  std::map<std::string, std::string> skipped_files;  ///< Each path has the reason.
+};
+
+std::string to_text(const RunState& state);
+/// Throws std::invalid_argument, naming `folder`, if the text is of another program's run.
+RunState parse_state(const std::string& text, const std::string& folder);
+
+}  // namespace yoke::trainer

@@ -1,0 +1,12 @@
+#pragma once
+
+namespace yoke::trainer {
+
+struct Augmentation {
+  bool padded_crop = false;   ///< The image is shifted by up to an eighth of its side.
+  bool resized_crop = false;  ///< Data other than image files gets the padded crop instead.
+  bool flip = false;
+  bool cutout = false;  ///< A square of half the side is blanked.
+};
+
+}  // namespace yoke::trainer

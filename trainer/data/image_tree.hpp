@@ -1,0 +1,54 @@
+#pragma once
+
+// These walk folders. They follow symbolic links, leave out hidden entries, and throw what
+// with_retries() throws.
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace yoke::trainer {
+
+using FileNames = std::vector<std::string>;
+
+/// Returns the regular files of a folder, in sorted order.
+std::vector<std::filesystem::path> visible_files(const std::filesystem::path& folder);
+
+/// Returns the images at any depth below `top`, in sorted order. Their paths begin with `top`.
+FileNames images_under(const std::filesystem::path& top, const std::function<void()>& progress);
+
+/// The images in a data set's folder, read as they are asked for. All paths are relative to that
+/// root. The path of a folder ends with a slash, and that of the root is empty.
+class ImageTree {
+ public:
+  /// Each folder that has images, by its name as text, with those images.
+  using Classes = std::map<std::string, FileNames>;
+
+  /// The tree holds the images in `assumed`, whether or not they still exist.
+  ImageTree(const std::filesystem::path& root, std::set<std::string> assumed,
+            std::function<void()> progress);
+
+  /// Returns the names of the folders in `folder`, in sorted order.
+  const FileNames& folders_in(const std::string& folder);
+  const Classes& classes_in(const std::string& folder);
+  /// Returns the names of the images that lie in `folder` itself.
+  [[nodiscard]] FileNames loose_images_in(const std::string& folder) const;
+
+  /// Returns the path by which the user knows a file or a folder.
+  [[nodiscard]] std::string full(const std::string& path) const { return root_ + path; }
+
+ private:
+  [[nodiscard]] FileNames assumed_under(const std::string& folder) const;
+  [[nodiscard]] bool is_gone(const std::string& folder) const;
+
+  std::string root_;
+  std::set<std::string> assumed_;
+  std::function<void()> progress_;
+  std::map<std::string, FileNames> folders_;
+  std::map<std::string, Classes> classes_;
+};
+
+}  // namespace yoke::trainer

@@ -1,0 +1,107 @@
+#include "trainer/report/console.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <iostream>
+
+#include "base/text.hpp"
+#include "runtime/training/sharding.hpp"
+
+namespace yoke::trainer {
+
+Console::Console(World& world, bool quiet)
+    : world_(world),
+      quiet_(quiet),
+      terminal_(std::getenv("YOKE_TERMINAL") != nullptr || isatty(STDOUT_FILENO) != 0) {}
+
+void Console::print(const std::string& line, bool is_bar) {
+  if (world_.rank() != 0 || quiet_) return;
+  // srun passes on only whole lines, so a bar is redrawn by moving up over it.
+  if (bar_is_last_) std::cout << "\033[A\033[2K";
+  std::cout << line << std::endl;
+  bar_is_last_ = is_bar;
+  last_line_ = std::chrono::steady_clock::now();
+}
+
+void Console::say(const std::string& line) { print(line, false); }
+
+void Console::warn(const std::string& line) {
+  if (world_.rank() == 0) std::cerr << "trainer: " + line + '\n';
+  bar_is_last_ = false;
+}
+
+void Console::show_progress(const RunState& state, std::int64_t epoch_size, double learning_rate,
+                            double images_per_second) {
+  const auto next_line = last_line_ + std::chrono::seconds(10);
+  if (!terminal_ && std::chrono::steady_clock::now() < next_line) return;
+  constexpr std::int64_t width = 16;
+  const auto& train = state.train;
+  const std::string filled(width * train.position / epoch_size, '=');
+  const auto place =
+      terminal_ ? fmt::format("[{:{}}]", filled, width) : fmt::format(" step {} ", train.step);
+  print(fmt::format("epoch {}/{} {} {:3}%  loss {:.3f}  lr {:.2g}  {:.0f} img/s", train.epoch + 1,
+                    state.settings.epochs, place, 100 * train.position / epoch_size,
+                    train.mean_loss().value_or(0), learning_rate, images_per_second),
+        terminal_);
+}
+
+void Console::show_placement(Precision precision) {
+  constexpr int most_listed = 16;
+  const int ranks = world_.size();
+  say(fmt::format("world  {} on {} over {}, in {}", counted(ranks, "rank"),
+                  world_.cuda_device() ? "GPUs" : "CPUs", world_.device().backend(),
+                  name_of(precision)));
+  for (int rank = 0; rank < std::min(ranks, most_listed); ++rank) {
+    say(fmt::format("       rank {}: {}", rank, describe(world_.members()[rank])));
+  }
+  if (ranks > most_listed) {
+    say(fmt::format("       and {} more, listed in summary.json", ranks - most_listed));
+  }
+}
+
+void Console::show_data(const Dataset& data) {
+  const auto& [channels, height, width] = data.shape;
+  say(fmt::format("data   {} ({}): {} to train, {} to validate, {}x{}x{}, {} classes", data.path,
+                  data.kind, data.train.size(), data.eval.size(), channels, height, width,
+                  data.classes.size()));
+}
+
+void Console::show_arithmetic(const Settings& settings, std::int64_t epoch_size,
+                              const std::string& batch_reason) {
+  const auto global = settings.global_batch;
+  auto batch = "batch  " + describe_batch(global, world_.size());
+  if (settings.micro_batch < share(std::min(global, epoch_size), 0, world_.size()).count) {
+    batch += fmt::format(", accumulated over micro-batches of {}", settings.micro_batch);
+  }
+  say(fmt::format("{}; {} per epoch", batch, counted((epoch_size + global - 1) / global, "step")));
+  if (!batch_reason.empty()) say("       " + batch_reason);
+
+  const auto& schedule = settings.schedule;
+  auto rate = describe_rate(settings.lr, settings.lr_scaling, global, settings.lr_batch, schedule,
+                            epoch_size);
+  rate += fmt::format("; {}, {}", name_of(schedule.decay), name_of(settings.optimizer));
+  if (settings.max_gradient_norm > 0) {
+    rate += fmt::format(", gradients clipped to {:g}", settings.max_gradient_norm);
+  }
+  say("rate   " + rate);
+}
+
+void Console::show_resumption(const RunState& stored, const Resumption& flags) {
+  say(fmt::format("resume from step {}", stored.train.step));
+  if (stored.world_size != world_.size() && !flags.new_batch) {
+    say("       " + training::describe_resize(world_.size(), stored.world_size,
+                                              stored.settings.global_batch,
+                                              !flags.new_learning_rate));
+  }
+  for (const auto& change : flags.changes) say("       now " + change);
+}
+
+std::string describe(const Score& score) {
+  const auto total = static_cast<double>(std::max<std::int64_t>(score.total, 1));
+  const double percent = 100.0 * static_cast<double>(score.correct) / total;
+  return fmt::format("{:.2f}% ({} of {})", percent, score.correct, score.total);
+}
+
+}  // namespace yoke::trainer

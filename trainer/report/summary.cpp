@@ -1,0 +1,46 @@
+#include "trainer/report/summary.hpp"
+
+#include "base/json.hpp"
+
+namespace yoke::trainer {
+namespace {
+
+using OrderedJson = nlohmann::ordered_json;
+
+OrderedJson settings_of(const RunState& state, std::optional<std::int64_t> batch_limit) {
+  const auto& settings = state.settings;
+  return {{"data", state.card.data},
+          {"classes", state.card.classes},
+          {"precision", name_of(settings.precision)},
+          {"optimizer", name_of(settings.optimizer)},
+          {"seed", settings.seed},
+          {"batch_limit", batch_limit ? OrderedJson(*batch_limit) : OrderedJson()},
+          {"micro_batch", settings.micro_batch},
+          {"lr", settings.lr},
+          {"lr_batch", settings.lr_batch},
+          {"lr_scaling", name_of(settings.lr_scaling)},
+          {"warmup_samples", settings.schedule.warmup_samples},
+          {"schedule", name_of(settings.schedule.decay)}};
+}
+
+OrderedJson results_of(const RunState& state, std::int64_t replayed_steps) {
+  auto skipped = OrderedJson::array();
+  for (const auto& [path, why] : state.skipped_files) skipped.push_back(path);
+  const auto& score = state.score;
+  const auto loss = score.total > 0 ? OrderedJson(score.loss) : OrderedJson();
+  return {{"eval", {{"correct", score.correct}, {"total", score.total}, {"loss", loss}}},
+          {"best_step", state.best_step < 0 ? OrderedJson() : OrderedJson(state.best_step)},
+          {"skipped_files", skipped},
+          {"replayed_steps", replayed_steps}};
+}
+
+}  // namespace
+
+std::string summary_keys(const RunState& state, std::optional<std::int64_t> batch_limit,
+                         std::optional<std::int64_t> replayed_steps) {
+  auto keys = settings_of(state, batch_limit);
+  if (replayed_steps) keys.update(results_of(state, *replayed_steps));
+  return dumped(keys);
+}
+
+}  // namespace yoke::trainer

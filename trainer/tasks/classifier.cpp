@@ -1,0 +1,106 @@
+#include "trainer/tasks/classifier.hpp"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/core/Reduction.h>
+#include <ATen/ops/cross_entropy_loss.h>
+#include <ATen/ops/zeros.h>
+
+#include "runtime/torch/step/numerics.hpp"
+#include "trainer/tasks/device.hpp"
+
+namespace yoke::trainer {
+namespace {
+
+OptimizerOptions optimizer_options(const Settings& settings) {
+  return {.kind = settings.optimizer,
+          .momentum = settings.momentum,
+          .nesterov = settings.nesterov,
+          .weight_decay = settings.weight_decay,
+          .scale_loss = settings.precision == Precision::fp16};
+}
+
+}  // namespace
+
+Classifier::Classifier(World& world, const Network& network, DataLoader& loader,
+                       const Settings& settings, bool use_graph)
+    : world_(world),
+      network_(network),
+      loader_(loader),
+      settings_(settings),
+      device_(loader.device()),
+      reducer_(world, network.parameters.in_order(), settings.compress),
+      optimizer_(network.parameters.named(), optimizer_options(settings)),
+      zero_(at::zeros({}, device_)),
+      sample_weight_(at::zeros({}, device_)),
+      learning_rate_(
+          at::zeros({}, zero_.options().dtype(device_.is_cuda() ? at::kFloat : at::kDouble))),
+      run_fraction_(at::zeros({}, device_)),
+      timeline_(device_),
+      step_(world, device_, timeline_, hooks(), use_graph) {}
+
+step::TrainStep::Hooks Classifier::hooks() {
+  return {.arm_all_reduce = [this] { reducer_.arm(1); },
+          .finish_all_reduce = [this](bool /*capturing*/) { reducer_.finish(); },
+          .update = [this] { optimizer_.step(learning_rate_, settings_.max_gradient_norm); },
+          .clear_gradients = [this] { reducer_.clear(); }};
+}
+
+Classifier::Outcome Classifier::train_step(const Step& step) {
+  set_inputs(step);
+  const step::LossFunction loss = [this](const auto& inputs) { return micro_batch_loss(inputs); };
+  auto batch = loader_.fetch();
+  auto unreadable = batch.unreadable;
+  const bool replayable = graph_runner() != nullptr && step.regular && is_whole_everywhere(batch);
+  for (std::int64_t taken = 1; taken < step.micro_batches; ++taken) {
+    step_.accumulate(batch.tensors, loss);
+    batch = loader_.fetch();
+    unreadable += batch.unreadable;
+  }
+  return {step_.run(batch.tensors, loss, replayable), unreadable};
+}
+
+void Classifier::set_inputs(const Step& step) {
+  Random random{static_cast<std::uint64_t>(settings_.seed), static_cast<std::uint64_t>(step.number),
+                static_cast<std::uint64_t>(world_.rank())};
+  step::seed_generator(device_, random.next());
+  learning_rate_.fill_(step.learning_rate);
+  if (network_.training_plan.reads_run_fraction) run_fraction_.fill_(step.run_fraction);
+}
+
+/// A file that one rank cannot read changes its batch's shape, so no rank can replay that step.
+bool Classifier::is_whole_everywhere(const RawBatch& batch) {
+  if (!loader_.reads_files()) return true;
+  auto unreadable = batch.unreadable;
+  world_.host().all_reduce({&unreadable, 1, DataType::int64}, Reduction::max, nullptr);
+  return unreadable == 0;
+}
+
+step::Loss Classifier::micro_batch_loss(const step::Tensors& on_device) {
+  auto* peers = settings_.sync_bn ? &world_.device() : nullptr;
+  if (!on_device.empty()) return cross_entropy(loader_.prepare(on_device), {peers});
+  if (peers == nullptr) return {zero_};
+  // A rank with no samples must still join the collectives of synchronized batch norm.
+  const auto loss = cross_entropy(loader_.noise(1), {peers, /*stand_in=*/true});
+  return {zero_, loss.objective, zero_};
+}
+
+/// Reports the main head's loss, and learns from that of all heads.
+step::Loss Classifier::cross_entropy(const Batch& batch, const BatchNormSync& sync) {
+  std::vector<at::Tensor> logits;
+  {
+    const Autocast autocast(device_, type_of(settings_.precision));
+    logits = network_.train(batch.images, {run_fraction_, sync});
+  }
+  const auto loss_of = [&](const at::Tensor& head) {
+    return at::cross_entropy_loss(head.to(at::kFloat), batch.labels, {}, at::Reduction::Sum,
+                                  /*ignore_index=*/-1, settings_.label_smoothing);
+  };
+  const auto main_head = loss_of(logits.front());
+  auto all_heads = main_head;
+  for (std::size_t i = 1; i < logits.size(); ++i) {
+    all_heads = all_heads + loss_of(logits[i]) * network_.graph.outputs()[i].loss_weight;
+  }
+  return {main_head.detach(), all_heads, optimizer_.scaled(sample_weight_)};
+}
+
+}  // namespace yoke::trainer

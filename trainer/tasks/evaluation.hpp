@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+
+#include "trainer/cli/run_state.hpp"
+#include "trainer/data/data_loader.hpp"
+#include "trainer/graph/network.hpp"
+
+namespace yoke::trainer {
+
+/// Runs a network without training it. Each rank takes its own part of the samples, so each sample
+/// is seen exactly once.
+struct Evaluation {
+  using Consumer = std::function<bool(const Samples& samples, const at::Tensor& labels,
+                                      const at::Tensor& logits)>;
+
+  World& world;
+  const Network& network;
+  DataLoader& loader;
+  std::int64_t batch_size = 1;
+  Precision precision = Precision::fp32;
+
+  /// Hands each of this rank's batches to `use`. It gives up, and returns false, once `use` does.
+  [[nodiscard]] bool for_each(const Samples& samples, const Consumer& use) const;
+
+  /// It is the same on all ranks. There is no score after a failure or an interruption.
+  struct Result {
+    Score score{};
+    std::string failure{};  ///< This is what a rank threw, so that the caller can save first.
+    bool interrupted = false;
+    bool overflowed = false;  ///< Some outputs were not finite, and count as wrong.
+  };
+
+  /// Collective. It gives up once any rank is `interrupted`.
+  [[nodiscard]] Result score(const Samples& samples,
+                             const std::function<bool()>& interrupted) const;
+};
+
+/// Returns what to say of outputs that are not finite.
+std::string describe_overflow(Precision precision);
+
+}  // namespace yoke::trainer

@@ -1,0 +1,195 @@
+// Setting up a run. Each stage needs the one before it:
+//
+//     the previous run, whose flags become defaults, or else the weights of --init
+//     the model's recipe and the precision
+//     the data, which gives the network its input shape and classes
+//     the network, its weights and the optimizer's state
+//     the batch size, which is probed on that network, and from it the learning rate
+
+#include "trainer/tasks/job.hpp"
+
+#include <fmt/format.h>
+
+#include "runtime/torch/step/numerics.hpp"
+#include "trainer/report/data_report.hpp"
+#include "trainer/tasks/batch_size.hpp"
+#include "trainer/tasks/checkpoint.hpp"
+#include "trainer/tasks/data_history.hpp"
+#include "trainer/tasks/device.hpp"
+#include "trainer/tasks/same_run.hpp"
+#include "trainer/tasks/training_data.hpp"
+#include "trainer/tasks/weights_source.hpp"
+#include "yoke/torch/device.hpp"
+
+namespace yoke::trainer {
+
+TrainingJob::TrainingJob(World& joined, Options given)
+    : world(joined),
+      options(std::move(given)),
+      console(world, options.dry_run),
+      device(open_device(world, options)),
+      checkpointer(world, find_run_folder(world, options), /*read_only=*/options.dry_run) {
+  auto previous = load_previous_run(world, checkpointer, options);
+  // To raise a limit that is above the device's memory would not help.
+  if (options.memory_limit > device_memory_limit()) options.memory_limit = 0;
+  NamedTensors stored;
+  std::optional<Weights> start;
+  if (previous) {
+    world.together(
+        [&] { stored = decode_safetensors(std::exchange(previous->tensors, {})).tensors; });
+    start = Weights{checkpointer.path(), with_prefix(stored, "model."), previous->state.card};
+    state = previous->state;
+    check_init(*previous);
+  } else if (!options.init.empty()) {
+    start = read_weights(world, options.init);
+    state.init_digest = digest(start->tensors);
+  }
+  WeightsOrigin origin;
+  if (start) origin = {true, start->card};
+  if (options.model.empty() && origin.card) options.model = origin.card->model;
+  settle_model(previous);
+  const bool use_graph = settle_cuda_graph(world, options.cuda_graph);
+
+  std::optional<DataHistory> history;
+  if (previous) history = history_of(previous->state, checkpointer.path(), options.data);
+  auto opened = open_training_data(world, options, model->recipe, state.settings, origin, history);
+  data = std::move(opened.data);
+  state.card = std::move(opened.card);
+  state.data_fingerprint = data.fingerprint;
+  if (options.out.empty()) state.data_sample = sample_of_content(world, data);
+  bool new_head = false;
+  world.together([&] {
+    if (previous && previous->state.data_fingerprint != data.fingerprint) {
+      throw std::invalid_argument(
+          fmt::format("{} holds a run on other data: {} does not have the samples, labels and "
+                      "split that {} had. Choose another folder with --out",
+                      checkpointer.path().string(), data.path, previous->state.card.data));
+    }
+    new_head = build_network(start, use_graph);
+  });
+  for (const auto& parameter : network->parameters.in_order()) broadcast(world.device(), parameter);
+  if (previous) restore_training_state(*this, stored, previous->state.world_size);
+  const auto batch_reason = settle_batch(previous);
+
+  console.show_placement(state.settings.precision);
+  console.show_data(data);
+  show_data_details(console, data);
+  console.say(
+      fmt::format("model  {}, {} parameters", state.settings.model, network->parameters.count()));
+  if (start && !previous) {
+    const auto head = fmt::format(", with a new head for {} classes", data.classes.size());
+    console.say("init   " + describe(*start) + (new_head ? head : ""));
+  }
+  console.show_arithmetic(state.settings, epoch_size(), batch_reason);
+  console.say("out    " + checkpointer.path().string());
+  if (previous) console.show_resumption(previous->state, previous->flags);
+  warn_of_settings();
+}
+
+/// A resumed run does not load --init again, but the flag must still name the same weights.
+void TrainingJob::check_init(const PreviousRun& previous) {
+  if (!previous.flags.new_init_path || started_from(world, previous.state, options.init)) return;
+  world.together([&] {
+    throw std::invalid_argument(
+        fmt::format("{} holds a run with --init {}, which cannot resume with --init {}. Leave out "
+                    "--init to resume, or choose another folder with --out",
+                    checkpointer.path().string(), previous.state.flags.at("init"), options.init));
+  });
+}
+
+void TrainingJob::warn_of_settings() {
+  // Whoever gives --steps knows how many there are.
+  const auto few_steps = warning_of_few_steps(state.settings, epoch_size());
+  if (few_steps && !options.steps) console.warn(*few_steps);
+  const auto small_batch = warning_of_small_batch_norm(state.settings, world.size());
+  if (small_batch && network->parameters.statistics().numel() > 0) console.warn(*small_batch);
+}
+
+void TrainingJob::settle_model(const std::optional<PreviousRun>& previous) {
+  world.together([&] {
+    model = &find_model(model_name(options));
+    state.settings = basic_settings(options, model->recipe);
+  });
+  if (previous && !previous->flags.new_precision && options.precision == Precision::automatic) {
+    state.settings.precision =
+        settle_stored_precision(world, device, previous->state.settings.precision);
+  } else {
+    state.settings.precision = settle_precision(world, device, options.precision);
+  }
+  state.flags = run_flags(options.flags);
+  state.world_size = world.size();
+}
+
+bool TrainingJob::build_network(std::optional<Weights>& start, bool use_graph) {
+  const auto& settings = state.settings;
+  LayerGraph graph(state.card.preprocessing.shape);
+  model->build(graph, std::ssize(data.classes));
+  step::seed_generator(at::kCPU, Random({static_cast<std::uint64_t>(options.seed)}).next());
+  try {
+    network.emplace(std::move(graph), device);
+    loader.emplace(world, data, state.card.preprocessing, device, options.seed);
+    classifier.emplace(world, *network, *loader, settings, use_graph);
+  } catch (const c10::OutOfMemoryError&) {
+    throw std::invalid_argument(fmt::format("{} does not fit in {} MiB; {}, or use a smaller model",
+                                            settings.model, device_memory_limit() >> 20,
+                                            advice_for_more_memory(options)));
+  }
+  if (!start) return false;
+  rename_for(network->graph, *start);
+  const bool new_classes = start->card && start->card->classes != data.classes;
+  return load_weights(*start, *network, settings.model, new_classes);
+}
+
+/// Returns why the batch is what it is, if that needs saying.
+std::string TrainingJob::settle_batch(const std::optional<PreviousRun>& previous) {
+  world.progress("sizing the batch", state.train.step);
+  const BatchProbe probe = [&](std::int64_t samples, bool precisely) -> std::optional<double> {
+    if (options.dry_run && !options.auto_batch) return 0;
+    return classifier->probe_batch(samples, precisely);
+  };
+  auto& settings = state.settings;
+  const auto& recipe = model->recipe;
+  auto reason = settle_batch_and_learning_rate(world, settings, options, recipe, epoch_size(),
+                                               previous, probe);
+  const bool new_batch = !previous || previous->flags.new_batch;
+  if (new_batch && settings.global_batch > recipe.safe_batch) {
+    console.warn(fmt::format(
+        "warning: a global batch of {} is past {}'s safe limit of {}, and may cost accuracy",
+        settings.global_batch, settings.model, recipe.safe_batch));
+  }
+  sharding.emplace(settings.global_batch, world.size(), training::trainer_policy);
+  return reason;
+}
+
+training::RunSpec TrainingJob::spec() const {
+  const auto& settings = state.settings;
+  const auto parameters = network->parameters.count();
+  std::string divergence = "Lower --lr, or lengthen --warmup-epochs";
+  if (settings.precision == Precision::fp16) divergence += ", or use --precision bf16 or fp32";
+  return {.model = settings.model,
+          .parameters = parameters,
+          .peak_learning_rate = settings.schedule.peak,
+          .epochs = settings.epochs,
+          .epoch_size = epoch_size(),
+          .max_steps = options.steps.value_or(INT64_MAX),
+          .policy = training::trainer_policy,
+          .validation = training::Validation::interruptible,
+          .pace = options.pace,
+          .workload = {.names = {"--batch-per-gpu", "--compress bf16", "--balance",
+                                 "--checkpoint-every", "--out"},
+                       .gradient_bytes = parameters * (settings.compress ? 2 : 4),
+                       .compressed = settings.compress,
+                       .balanced = options.balance},
+          .trace = options.trace,
+          .advice = {.more_epochs = "raise --epochs",
+                     .more_steps = "raise --steps",
+                     .resume = "run it again with --out",
+                     .divergence = divergence}};
+}
+
+std::optional<std::int64_t> TrainingJob::batch_limit() const {
+  if (options.batch_per_gpu) return std::nullopt;
+  return std::min(options.global_batch.value_or(model->recipe.safe_batch), epoch_size());
+}
+
+}  // namespace yoke::trainer

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/training/run_spec.hpp"
+#include "runtime/training/sharding.hpp"
+#include "trainer/models/model.hpp"
+#include "trainer/report/console.hpp"
+#include "trainer/tasks/classifier.hpp"
+#include "trainer/tasks/previous_run.hpp"
+#include "trainer/tasks/weights.hpp"
+
+namespace yoke::trainer {
+
+/// The parts of a run, new or resumed, that is ready for its next training step.
+class TrainingJob {
+ public:
+  /// Collective. It prints the run's settings, or stops the job with what is wrong with them.
+  TrainingJob(World& joined, Options given);
+
+  [[nodiscard]] std::int64_t epoch_size() const { return std::ssize(data.train); }
+  /// Returns what the run controller needs to know.
+  [[nodiscard]] training::RunSpec spec() const;
+  /// Returns the size that the global batch would not pass on more ranks, if there is one.
+  [[nodiscard]] std::optional<std::int64_t> batch_limit() const;
+
+  World& world;
+  Options options;
+  Console console;
+  c10::Device device;
+  training::Checkpointer checkpointer;
+  const Model* model = nullptr;
+  RunState state;
+  Dataset data;
+  std::optional<Network> network;
+  std::optional<DataLoader> loader;
+  std::optional<Classifier> classifier;
+  std::optional<training::BatchSharding> sharding;
+
+ private:
+  void settle_model(const std::optional<PreviousRun>& previous);
+  void check_init(const PreviousRun& previous);
+  /// Returns whether the network has a new head, in place of the one in `start`.
+  bool build_network(std::optional<Weights>& start, bool use_graph);
+  std::string settle_batch(const std::optional<PreviousRun>& previous);
+  void warn_of_settings();
+};
+
+/// Trains to the end of the run, or to a stop.
+void train(TrainingJob& job);
+
+}  // namespace yoke::trainer
