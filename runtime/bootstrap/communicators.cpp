@@ -25,7 +25,7 @@ Communicators::Communicators(StartedRank& started, comm::ProgressCounters& count
   const auto size = static_cast<int>(started.ranks.size());
   if (!started.data && size > 1) return;
   ucx_ = comm::ucx_communicator(std::move(started.data), started.rank, size, has_own_cores(started),
-                                counters);
+                                counters, give_up_ucx_.get_token());
 }
 
 bool Communicators::connect(const std::function<void(const std::string&)>& fail) {
@@ -48,18 +48,19 @@ void Communicators::close_gpu() {
   device_.reset();
 }
 
-/// Collective over NCCL: returns whether UCX's first collective ends on every rank. If it hangs,
-/// its thread and its communicator are left behind.
+/// Collective over NCCL: returns whether UCX's first collective ends on every rank. It runs on a
+/// thread, because UCX may block in connect() for minutes if a firewall drops its packets.
 bool Communicators::ucx_connects() {
   std::uint8_t connected = 0;
   if (ucx_) {
-    std::packaged_task<void()> trial([ucx = ucx_.get()] { ucx->barrier(); });
+    std::packaged_task<void()> trial([ucx = ucx_] { ucx->barrier(); });
     auto outcome = trial.get_future();
     std::thread(std::move(trial)).detach();
     const auto deadline = std::min(counters_.timeout / 2, std::chrono::seconds(20));
     try {
       if (outcome.wait_for(deadline) != std::future_status::ready) {
-        (void)ucx_.release();
+        // While the thread waits, this rank would count as waiting for others, and never as stuck.
+        give_up_ucx_.request_stop();
       } else {
         outcome.get();
         connected = 1;

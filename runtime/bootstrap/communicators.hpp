@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <stop_token>
 
 #include "runtime/bootstrap/start_up.hpp"
 #include "runtime/comm/progress.hpp"
@@ -32,7 +33,9 @@ class Communicators {
 
   const StartedRank& started_;
   comm::ProgressCounters& counters_;
-  std::unique_ptr<Communicator> ucx_, device_, host_over_nccl_;
+  std::stop_source give_up_ucx_;
+  std::shared_ptr<Communicator> ucx_;  ///< The thread that tries it out may outlive this.
+  std::unique_ptr<Communicator> device_, host_over_nccl_;
 };
 
 }  // namespace yoke::bootstrap

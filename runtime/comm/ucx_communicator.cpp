@@ -25,8 +25,11 @@ using namespace std::chrono_literals;
 class UcxLinks : public Links {
  public:
   UcxLinks(std::unique_ptr<UcxTransport> transport, int own_rank, int ranks,
-           ProgressCounters& counters)
-      : Links(own_rank, ranks), transport_(std::move(transport)), counters_(counters) {}
+           ProgressCounters& counters, std::stop_token give_up)
+      : Links(own_rank, ranks),
+        transport_(std::move(transport)),
+        counters_(counters),
+        give_up_(std::move(give_up)) {}
 
   void transfer(int to, Bytes out, int from, Bytes in) override {
     try {
@@ -70,7 +73,7 @@ class UcxLinks : public Links {
         busy_at = Clock::now();
       } else if (!spin || Clock::now() > busy_at + 2ms) {
         transport_->sleep(100ms);
-        if (wait.expired()) {
+        if (wait.expired() || give_up_.stop_requested()) {
           throw CommunicationError(fmt::format("no answer from rank {} in {} s",
                                                receiving_.done ? to : from,
                                                counters_.timeout.count()));
@@ -82,6 +85,7 @@ class UcxLinks : public Links {
 
   std::unique_ptr<UcxTransport> transport_;
   ProgressCounters& counters_;
+  std::stop_token give_up_;
   UcxTransport::Transfer sending_, receiving_;
   std::string failure_;
 };
@@ -89,8 +93,9 @@ class UcxLinks : public Links {
 class UcxCommunicator : public Communicator {
  public:
   UcxCommunicator(std::unique_ptr<UcxTransport> transport, int rank, int size, bool may_spin,
-                  ProgressCounters& counters)
-      : links_(std::move(transport), rank, size, counters), may_spin_(may_spin) {}
+                  ProgressCounters& counters, std::stop_token give_up)
+      : links_(std::move(transport), rank, size, counters, std::move(give_up)),
+        may_spin_(may_spin) {}
 
   void all_reduce(Buffer buffer, Reduction reduction, Stream /*stream*/) override {
     const auto links_lock = lock_and_drain(may_spin_);
@@ -168,9 +173,10 @@ class UcxCommunicator : public Communicator {
 }  // namespace
 
 std::unique_ptr<Communicator> ucx_communicator(std::unique_ptr<UcxTransport> transport, int rank,
-                                               int size, bool may_spin,
-                                               ProgressCounters& counters) {
-  return std::make_unique<UcxCommunicator>(std::move(transport), rank, size, may_spin, counters);
+                                               int size, bool may_spin, ProgressCounters& counters,
+                                               std::stop_token give_up) {
+  return std::make_unique<UcxCommunicator>(std::move(transport), rank, size, may_spin, counters,
+                                           std::move(give_up));
 }
 
 }  // namespace yoke::comm

@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 #include <poll.h>
 
+#include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <thread>
 
 #include "yoke/communicator.hpp"
@@ -20,6 +22,18 @@ void check_ucx(ucs_status_t status, std::string_view doing) {
   }
 }
 
+/// Returns whether UCX_TLS is set, in the environment or in a ucx.conf.
+bool has_chosen_transports(const ucp_config_t* config) {
+  char* text = nullptr;
+  std::size_t size = 0;
+  FILE* stream = open_memstream(&text, &size);
+  if (stream == nullptr) throw std::bad_alloc();
+  ucp_config_print(config, stream, nullptr, UCS_CONFIG_PRINT_CONFIG);
+  (void)std::fclose(stream);
+  const std::unique_ptr<char, decltype(&std::free)> owned(text, std::free);
+  return std::getenv("UCX_TLS") != nullptr || std::strstr(text, "UCX_TLS=all\n") == nullptr;
+}
+
 ucp_context_h make_ucx_context(UcxTransport::Kind kind) {
   ucp_config_t* raw = nullptr;
   check_ucx(ucp_config_read(nullptr, nullptr, &raw), "read its settings");
@@ -34,11 +48,14 @@ ucp_context_h make_ucx_context(UcxTransport::Kind kind) {
   // sender aborts the reader, which is then blamed for the failure. A POSIX shared-memory segment
   // has a name while it is being filled, and a kill would leave it behind. System V shared memory
   // is used instead.
-  set_default("TLS", kind == UcxTransport::Kind::fast ? "^cma,posix" : "^cma,posix,sysv");
+  const bool chosen = has_chosen_transports(raw);
+  if (!chosen) {
+    set_default("TLS", kind == UcxTransport::Kind::fast ? "^cma,posix" : "^cma,posix,sysv");
+  }
   set_default("RNDV_SEND_NBR_THRESH", "inf");  // see send()
   // Segments of 63k are a quarter faster than 8k between cores that share no cache. UCX warns about
   // this setting if it has no shared-memory transport.
-  if (kind == UcxTransport::Kind::fast && std::getenv("UCX_TLS") == nullptr) {
+  if (kind == UcxTransport::Kind::fast && !chosen) {
     set_default("MM_SEG_SIZE", "63k");
   }
   set_default("MEMTYPE_CACHE", "n");
@@ -97,7 +114,9 @@ ucp_ep_h UcxTransport::endpoint(int peer) {
   ucp_ep_params_t params{};
   params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
   params.address = reinterpret_cast<const ucp_address_t*>(peers_.at(peer).address.data());
-  if (kind_ == Kind::watchful) {
+  // On InfiniBand, UCX aborts the process for a failed endpoint that has no handler, so a survivor
+  // would take the blame. Within a machine, a handler would rule out shared memory.
+  if (kind_ == Kind::watchful || !peers_.at(peer).on_this_machine) {
     params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
     params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
     params.err_handler = {[](void* self, ucp_ep_h lost, ucs_status_t) noexcept {

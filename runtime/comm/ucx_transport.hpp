@@ -16,7 +16,7 @@ namespace yoke::comm {
 class UcxTransport {
  public:
   enum class Kind {
-    fast,      ///< Uses shared memory and every fabric, but does not notice a dead peer.
+    fast,      ///< Also uses shared memory, on which it does not notice a dead peer.
     watchful,  ///< Uses only the transports that report a dead peer.
   };
 

@@ -37,6 +37,15 @@ class DeviceMemory {
     return made;
   }
 
+  /// Captures what `work` puts on the stream, and discards the graph.
+  template <class Work>
+  void capture(Work work) {
+    void* graph = nullptr;
+    cuda("cudaStreamBeginCapture", stream(), 0);
+    work();
+    cuda("cudaStreamEndCapture", stream(), &graph);
+  }
+
   template <class T>
   std::vector<T> read() {
     if (on_gpu_) {

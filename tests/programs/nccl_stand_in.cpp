@@ -4,8 +4,10 @@
 //
 // The ranks share a file under $STAND_IN_DIR that is named after the id. Streams are real queues,
 // so a missing wait shows up as a wrong result. STAND_IN_FAULT may be init-hangs, plain-init-waits,
-// collective-hangs, async-error, finalize-hangs or abort-hangs (with collective-hangs).
+// collective-hangs, async-error, finalize-hangs or abort-hangs (with collective-hangs). With
+// ucx-silent, UCX loses the one-byte messages of a barrier.
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <nccl.h>
@@ -38,9 +40,9 @@ struct CUstream_st {
 struct ncclComm {
   static constexpr int most_ranks = 16;
   struct Shared {
-    std::array<std::atomic<long>, most_ranks> arrived;
+    std::array<std::atomic<long>, most_ranks> arrived, registered;
     std::array<std::array<long, 3>, most_ranks> call;
-    std::array<std::array<char, 1 << 20>, most_ranks> data;
+    std::array<std::array<char, 128 << 20>, most_ranks> data;  ///< The file is sparse.
   };
   Shared* shared = nullptr;
   int rank = 0, size = 0;
@@ -55,6 +57,7 @@ namespace {
 std::mutex mutex;
 CUstream_st default_stream;
 int current_device = 0;
+std::atomic<bool> capturing = false;
 
 std::string variable(const char* name) {
   return std::getenv(name) == nullptr ? "" : std::getenv(name);
@@ -97,10 +100,24 @@ void barrier(ncclComm& comm) {
   }
 }
 
+/// As NVLS does, a captured collective registers its buffer in an all-gather that cannot be
+/// aborted.
+void register_buffer(ncclComm& comm) {
+  if (variable("NCCL_GRAPH_REGISTER") == "0") return;
+  const long round = ++comm.shared->registered[comm.rank];
+  for (int rank = 0; rank < comm.size; ++rank) {
+    while (comm.shared->registered[rank] < round) std::this_thread::sleep_for(100us);
+  }
+}
+
 ncclResult_t collective(ncclComm_t comm, cudaStream_t stream, std::array<long, 3> call,
                         const void* mine, std::size_t bytes, std::function<void()> combine) {
   require(comm->polls_left == 0, "no call while another is in progress");
   require(bytes <= comm->shared->data[0].size(), "the stand-in's size limit");
+  if (capturing) {
+    register_buffer(*comm);
+    return ncclSuccess;  // The graph is never replayed.
+  }
   const bool faulty = ++comm->collectives > 3;
   comm->failed = faulty && comm->rank == 1 && has_fault("async-error");
   enqueue(stream, [=, hangs = comm->failed || (faulty && has_fault("collective-hangs")),
@@ -120,6 +137,14 @@ ncclResult_t collective(ncclComm_t comm, cudaStream_t stream, std::array<long, 3
 
 }  // namespace
 
+extern "C" void* ucp_tag_send_nbx(void* endpoint, const void* data, std::size_t bytes,
+                                  std::uint64_t tag, const void* request) {
+  static const auto real =
+      reinterpret_cast<decltype(&ucp_tag_send_nbx)>(dlsym(RTLD_NEXT, "ucp_tag_send_nbx"));
+  if (bytes == 1 && has_fault("ucx-silent")) return nullptr;
+  return real(endpoint, data, bytes, tag, request);
+}
+
 // NVIDIA's headers declare these functions, with their own names for the parameters.
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, readability-named-parameter)
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id, int rank,
@@ -136,6 +161,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id,
   require(shared->arrived[rank]++ == 0, "each rank joins once");
   log(fmt::format("init rank={} size={} device={} id={}", rank, size, current_device, name));
   log("NCCL_GRAPH_REGISTER=" + variable("NCCL_GRAPH_REGISTER"));
+  std::ofstream(variable("NCCL_DEBUG_FILE"), std::ios::app) << "NCCL INFO Using network Socket\n";
   *made = new ncclComm{shared, rank, size, 2};
   return ncclInProgress;
 }
@@ -253,7 +279,15 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return cudaSuccess;
 }
 cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
-  *status = cudaStreamCaptureStatusNone;
+  *status = capturing ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+cudaError_t cudaStreamBeginCapture(cudaStream_t, cudaStreamCaptureMode) {
+  capturing = true;
+  return cudaSuccess;
+}
+cudaError_t cudaStreamEndCapture(cudaStream_t, cudaGraph_t*) {
+  capturing = false;
   return cudaSuccess;
 }
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) { return cudaSuccess; }

@@ -180,6 +180,22 @@ int traffic(World& world) {
   return 0;
 }
 
+/// Rank 1 gives up its capture before the all-reduce. The ranks then agree to go on without graphs.
+int abandon_capture(World& world) {
+  DeviceMemory memory(world, std::vector<float>{1});
+  const auto all_reduce = [&] {
+    world.device().all_reduce({memory.data(), 1}, Reduction::sum, memory.stream());
+  };
+  std::uint8_t captured = world.rank() == 1 ? 0 : 1;
+  memory.capture([&] {
+    if (captured != 0) all_reduce();
+  });
+  world.host().all_reduce({&captured, 1, DataType::uint8}, Reduction::min, nullptr);
+  all_reduce();
+  fmt::print("captured {}, and the eager sum is {}\n", captured, memory.read<float>()[0]);
+  return 0;
+}
+
 /// Takes 0.4 s of a CPU, and ten times as long beside a busy process.
 void work_at_low_priority() {
   expect(nice(10) >= 0, "nice");
@@ -234,6 +250,7 @@ int main(int argc, char** argv) {
     if (mode == "linger") return 0;
     if (mode == "where") return where(world);
     if (mode == "collectives") return collectives(world);
+    if (mode == "capture") return abandon_capture(world);
     if (mode == "traffic") return traffic(world);
     return loop(world, mode);
   });

@@ -14,12 +14,17 @@ c10::DeviceIndex to_device_index(int device) { return static_cast<c10::DeviceInd
 
 class LibTorchCuda : public CudaSupport {
  public:
-  std::int64_t prepare(int device, std::int64_t limit, int sharers) override {
+  std::int64_t prepare(int device, std::int64_t limit, int sharers,
+                       std::int64_t host_available) override {
     at::globalContext().lazyInitDevice(c10::DeviceType::CUDA);
     c10::cuda::set_device(to_device_index(device));
     std::size_t free = 0;
     std::size_t total = 0;
     C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+    int integrated = 0;
+    C10_CUDA_CHECK(cudaDeviceGetAttribute(&integrated, cudaDevAttrIntegrated, device));
+    // Such a GPU shares the host's memory, and CUDA counts the page cache there as used.
+    if (integrated != 0) free = std::max(free, static_cast<std::size_t>(host_available));
     // The other 8% is left for NCCL's buffers, and for kernels that are loaded later.
     const auto share =
         static_cast<std::int64_t>(0.92 * static_cast<double>(std::min(free, total / sharers)));

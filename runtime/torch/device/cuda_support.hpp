@@ -42,8 +42,10 @@ class CudaSupport {
   virtual ~CudaSupport() = default;
 
   /// Makes `device` LibTorch's current device, limits its allocator, and returns the limit in
-  /// bytes. If `limit` is 0, the memory is divided among `sharers` ranks.
-  virtual std::int64_t prepare(int device, std::int64_t limit, int sharers) = 0;
+  /// bytes. If `limit` is 0, the memory is divided among `sharers` ranks. `host_available` is the
+  /// host's free memory with its page cache, which counts for a GPU with unified memory.
+  virtual std::int64_t prepare(int device, std::int64_t limit, int sharers,
+                               std::int64_t host_available) = 0;
   [[nodiscard]] virtual void* current_stream(int device) const = 0;
   [[nodiscard]] virtual bool has_bfloat16(int device) const = 0;
   virtual void synchronize() const = 0;

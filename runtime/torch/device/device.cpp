@@ -101,7 +101,7 @@ c10::Device prepare_device(const World& world, std::int64_t memory_limit) {
         std::getenv("PYTORCH_ALLOC_CONF") == nullptr) {
       setenv("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True", 0);
     }
-    memory_cap = cuda_support().prepare(*ordinal, memory_limit, sharers);
+    memory_cap = cuda_support().prepare(*ordinal, memory_limit, sharers, available_memory());
     return {c10::DeviceType::CUDA, static_cast<c10::DeviceIndex>(*ordinal)};
   }
   static CappedCpuAllocator allocator;
