@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 #include <poll.h>
+#include <sys/socket.h>
 
 #include <stdexcept>
 
@@ -31,21 +32,21 @@ std::string decoded(std::string_view text) {
 
 class PmiExchange : public Exchange {
  public:
-  PmiExchange(int task, int tasks, int fd) : task_(task), tasks_(tasks), socket_(fd) {
-    call("init pmi_version=1 pmi_subversion=1");
-    store_ = call("get_my_kvsname")["kvsname"];
-  }
+  PmiExchange(int task, int tasks, int fd) : task_(task), tasks_(tasks), socket_(fd) {}
 
   ~PmiExchange() override {
     try {
-      call("finalize");
+      if (!store_.empty()) call("finalize");
     } catch (const std::exception&) {
       socket_.reset();
     }
   }
 
   Words all_gather(const std::string& mine) override {
-    ++round_;
+    if (round_++ == 0) {
+      call("init pmi_version=1 pmi_subversion=1");
+      store_ = call("get_my_kvsname")["kvsname"];
+    }
     // Each chunk begins with "+" if another follows, and with "." if it is the last.
     for (std::size_t chunk = 0; chunk * bytes_per_value <= mine.size(); ++chunk) {
       const bool more = (chunk + 1) * bytes_per_value <= mine.size();
@@ -70,7 +71,12 @@ class PmiExchange : public Exchange {
   }
 
   std::map<std::string, std::string> call(const std::string& command) {
-    write_all(socket_.get(), "cmd=" + command + '\n');
+    const auto request = "cmd=" + command + '\n';
+    if (send(socket_.get(), request.data(), request.size(), MSG_NOSIGNAL) < 0) {
+      throw std::runtime_error(
+          "Slurm's PMI is closed, as it serves only a task's first program; use yrun for a script "
+          "that runs several");
+    }
     std::string line;
     while (!line.ends_with('\n')) {
       pollfd readable{socket_.get(), POLLIN, 0};

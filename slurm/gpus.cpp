@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/text.hpp"
+#include "slurm/step.hpp"
 
 namespace yoke::slurm {
 namespace {
@@ -118,6 +119,34 @@ std::vector<Gpu> resolve_gpus(const Words& entries, const Words& slurm_indexes,
   return gpus;
 }
 
+/// Returns the entries that name the GPUs of a process, or nothing if no variable lists them.
+std::optional<Words> listed_gpus(const Environment& environment, const Inventory& inventory) {
+  const auto list = [&](const char* name) -> std::optional<Words> {
+    if (!environment.contains(name)) return std::nullopt;
+    return split(environment.at(name), ',');
+  };
+  auto cuda = list("CUDA_VISIBLE_DEVICES");
+  if (!inventory.amd) return cuda;
+  // HIP's list, or else CUDA's, picks from ROCR's. But Slurm may set CUDA's as a copy of ROCR's.
+  const auto rocr = list("ROCR_VISIBLE_DEVICES");
+  auto hip = list("HIP_VISIBLE_DEVICES");
+  if (!hip && cuda != rocr) hip = cuda;
+  if (!rocr || !hip) return rocr ? rocr : hip;
+  Words picked;
+  for (const auto& entry : *hip) {
+    if (ends_list(trim(entry))) break;
+    const auto index = to_count(trim(entry));
+    if (!index || std::cmp_greater_equal(*index, rocr->size())) {
+      throw std::invalid_argument(fmt::format(
+          "HIP_VISIBLE_DEVICES or CUDA_VISIBLE_DEVICES names GPU '{}', but counts from 0 among the "
+          "{} of ROCR_VISIBLE_DEVICES; unset it",
+          entry, counted(rocr->size(), "GPU")));
+    }
+    picked.push_back((*rocr)[*index]);
+  }
+  return picked;
+}
+
 }  // namespace
 
 Inventory inventory(const topology::Node& node, bool from_file, std::vector<DriverGpu> driver) {
@@ -128,7 +157,7 @@ Inventory inventory(const topology::Node& node, bool from_file, std::vector<Driv
   if (!driver.empty() && (!from_file || std::all_of(driver.begin(), driver.end(), described))) {
     return {std::move(driver), true};
   }
-  Inventory result;
+  Inventory result{.amd = node.amd};
   for (const auto& gpu : node.gpus) result.gpus.push_back({gpu.pci, gpu.uuid, true, {}});
   return result;
 }
@@ -136,17 +165,16 @@ Inventory inventory(const topology::Node& node, bool from_file, std::vector<Driv
 Grant read_grant(const Environment& environment, const Inventory& inventory) {
   const bool in_job = environment.contains("SLURM_JOB_ID");
   // A job step inherits the first node's SLURM_JOB_GPUS, which says nothing about this node.
-  const bool in_step = environment.contains("SLURM_STEP_ID");
+  const bool in_step = names_a_step(environment);
   const auto indexes =
       split(value_of(environment, in_step ? "SLURM_STEP_GPUS" : "SLURM_JOB_GPUS"), ',');
   Grant grant;
   grant.in_step = to_count(value_of(environment, "SLURM_GPUS_ON_NODE")).value_or(0);
   grant.shared = in_job && (environment.contains("SLURM_SHARDS_ON_NODE") ||
                             environment.contains("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"));
-  const bool listed = environment.contains("CUDA_VISIBLE_DEVICES");
+  const auto listed = listed_gpus(environment, inventory);
   if (listed) {
-    grant.gpus =
-        resolve_gpus(split(environment.at("CUDA_VISIBLE_DEVICES"), ','), indexes, inventory);
+    grant.gpus = resolve_gpus(*listed, indexes, inventory);
   } else if (!in_job) {
     // A GPU without a driver is unusable, so it counts only if a topology file lists it.
     if (inventory.from_driver || environment.contains("YOKE_TOPOLOGY")) {

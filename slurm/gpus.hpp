@@ -30,6 +30,7 @@ struct Gpu {
 struct Inventory {
   std::vector<topology::DriverGpu> gpus;
   bool from_driver = false;
+  bool amd = false;
 };
 
 /// Prefers the driver's list, unless the topology came `from_file` and lacks one of those GPUs.

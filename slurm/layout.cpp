@@ -51,6 +51,34 @@ std::vector<int> slots_for(std::size_t ranks, std::size_t gpus) {
   return slots;
 }
 
+/// Merges the slots of a node into those of ranks that own several GPUs.
+void give_several_gpus(NodeLayout& node, const StageSettings& settings) {
+  const int gpus = static_cast<int>(node.gpus.size());
+  if (settings.gpus_per_rank == 1) return;
+  if (!settings.launcher && gpus > 1 && std::ranges::any_of(node.gpus, &Gpu::is_slice)) {
+    throw std::invalid_argument(
+        "a process can use only one MIG slice; leave out --yoke-gpus-per-rank");
+  }
+  if (settings.owns_node()) {
+    node.workers = static_cast<int>(node.slots.size());
+    node.gpus_per_slot = std::max(gpus, 1);
+    node.slots.resize(1);
+    return;
+  }
+  if (settings.ranks_per_gpu > 1) {
+    throw std::invalid_argument(
+        "ranks cannot both share a GPU and own several; leave out --yoke-gpus-per-rank, or else "
+        "--yoke-ranks-per-gpu and --ntasks-per-gpu");
+  }
+  if (gpus == 0 || gpus % settings.gpus_per_rank != 0) {
+    throw std::invalid_argument(indivisible(gpus, settings.gpus_per_rank, node.name));
+  }
+  // The GPUs below one PCIe switch or socket have neighbouring addresses.
+  std::ranges::stable_sort(node.gpus, {}, &Gpu::pci);
+  node.gpus_per_slot = settings.gpus_per_rank;
+  node.slots = slots_for(gpus / settings.gpus_per_rank, gpus);
+}
+
 NodeLayout lay_out_node(const Tasks& tasks, bool step_has_gpus, const StageSettings& settings) {
   NodeLayout node;
   node.name = tasks.front()->node_name;
@@ -74,6 +102,7 @@ NodeLayout lay_out_node(const Tasks& tasks, bool step_has_gpus, const StageSetti
   std::size_t ranks = node.gpus.size() * settings.ranks_per_gpu;
   if (!step_has_gpus || tasks.front()->grant.shared) ranks = std::max(ranks, tasks.size());
   node.slots = slots_for(ranks, node.gpus.size());
+  give_several_gpus(node, settings);
   return node;
 }
 
@@ -86,7 +115,8 @@ bool find_slot(std::size_t task, const Tasks& tasks, const NodeLayout& node,
     for (std::size_t step = 0; step < holder.size(); ++step) {
       const auto slot = (task + step) % holder.size();
       if (tried[slot] || (holder[slot] >= 0) != displace) continue;
-      if (!includes(tasks[task]->grant.gpus, node.gpus[node.slots[slot]])) continue;
+      const auto is_seen = [&](const Gpu& gpu) { return includes(tasks[task]->grant.gpus, gpu); };
+      if (!std::ranges::all_of(node.gpus_in(static_cast<int>(slot)), is_seen)) continue;
       tried[slot] = true;
       if (displace && !find_slot(holder[slot], tasks, node, holder, tried)) continue;
       holder[slot] = static_cast<int>(task);
@@ -133,6 +163,12 @@ void number_ranks_in_order(Layout& layout) {
   topology::Indexes ids;
   for (const auto* task : tasks[node]) ids.push_back(task->id);
   const auto gpus = layout.nodes[node].gpus.size();
+  if (const int each = layout.nodes[node].gpus_per_slot; each > 1) {
+    throw std::invalid_argument(fmt::format(
+        "the job step has {} tasks, and GPUs for only {} with {} each. Leave out -n (--ntasks), or "
+        "ask for more GPUs",
+        task_count, counted(layout.size, "rank"), each));
+  }
   throw std::invalid_argument(fmt::format(
       "the job step has {} tasks and GPUs for {}: ranks {} on {} would share {}. Leave out -n "
       "(--ntasks) to get a rank on each GPU, ask for more GPUs, or share them on purpose with yrun "
@@ -141,7 +177,25 @@ void number_ranks_in_order(Layout& layout) {
       counted(gpus, "GPU"), (ids.size() + gpus - 1) / gpus));
 }
 
+void require_equal_nodes(const Layout& layout) {
+  const auto& first = layout.nodes.front();
+  for (const auto& node : layout.nodes) {
+    if (node.workers == first.workers) continue;
+    throw std::invalid_argument(fmt::format(
+        "accelerate launch needs equally many GPUs on all nodes, but {} has {} and {} has {}. Ask "
+        "with --gres=gpu:N, or leave the launcher out",
+        first.name, first.workers, node.name, node.workers));
+  }
+}
+
 }  // namespace
+
+std::string indivisible(int gpus, int each, const std::string& node) {
+  return fmt::format(
+      "{}{} cannot be divided into ranks of {}; ask for a multiple of "
+      "--yoke-gpus-per-rank on each node",
+      counted(gpus, "GPU"), node.empty() ? "" : " on " + node, each);
+}
 
 Layout lay_out(const std::vector<TaskReport>& tasks, const StageSettings& settings,
                bool force_fan_out) {
@@ -155,7 +209,10 @@ Layout lay_out(const std::vector<TaskReport>& tasks, const StageSettings& settin
     layout.size += static_cast<int>(node.slots.size());
     task_per_rank &= node.slots.size() == here.size();
   }
-  if (std::cmp_less(layout.size, tasks.size())) refuse_too_many_tasks(nodes, layout, tasks.size());
+  if (!settings.owns_node() && std::cmp_less(layout.size, tasks.size())) {
+    refuse_too_many_tasks(nodes, layout, tasks.size());
+  }
+  if (settings.equal_nodes) require_equal_nodes(layout);
 
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     auto& node = layout.nodes[i];
@@ -184,6 +241,14 @@ Layout lay_out_locally(std::vector<Gpu> gpus, const StageSettings& settings) {
   const std::size_t capacity = gpus.size() * settings.ranks_per_gpu;
   std::size_t ranks = gpus.empty() ? settings.ranks_per_gpu : capacity;
   if (settings.ranks > 0) ranks = settings.ranks;
+  if (settings.ranks > 0 && settings.gpus_per_rank > 1) {
+    ranks *= settings.gpus_per_rank;
+    if (ranks > gpus.size()) {
+      throw std::invalid_argument(
+          fmt::format("-n {} with {} GPUs each needs more than this machine's {}", settings.ranks,
+                      settings.gpus_per_rank, counted(gpus.size(), "GPU")));
+    }
+  }
   if (!gpus.empty() && ranks > capacity) {
     throw std::invalid_argument(
         fmt::format("-n {} needs more than this machine's {}. Share them with "
@@ -191,9 +256,11 @@ Layout lay_out_locally(std::vector<Gpu> gpus, const StageSettings& settings) {
                     ranks, counted(gpus.size(), "GPU"), (ranks + gpus.size() - 1) / gpus.size()));
   }
   gpus.resize(std::min(gpus.size(), ranks));
-  Layout layout{{NodeLayout{}}, static_cast<int>(ranks)};
-  layout.nodes.front().slots = slots_for(ranks, gpus.size());
-  layout.nodes.front().gpus = std::move(gpus);
+  NodeLayout node;
+  node.slots = slots_for(ranks, gpus.size());
+  node.gpus = std::move(gpus);
+  give_several_gpus(node, settings);
+  Layout layout{{node}, static_cast<int>(node.slots.size())};
   number_ranks_in_order(layout);
   return layout;
 }

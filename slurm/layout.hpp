@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -25,18 +26,20 @@ struct RankSlot {
 struct NodeLayout {
   std::string name;
   std::vector<Gpu> gpus;
-  /// There is one slot for each rank, in GPU order. It holds an index into `gpus`, or -1 for no
-  /// GPU.
+  /// There is one slot for each rank, in GPU order. It holds the index into `gpus` of the rank's
+  /// first GPU, or -1 for no GPU.
   std::vector<int> slots;
+  int gpus_per_slot = 1;
+  int workers = 0;  ///< If one rank owns the node, its launcher should start so many processes.
   std::vector<RankSlot> ranks;  ///< The local rank is the index.
   std::vector<int> tasks;       ///< In a fan-out, the first of these tasks starts the ranks.
   /// If this is set, each rank sees only its task's GPUs instead of all of `gpus`.
   bool own_gpus = false;
   bool isolated = false;  ///< A device cgroup hides each task's GPU from the other tasks.
 
-  /// Returns null if the rank in this slot has no GPU.
-  [[nodiscard]] const Gpu* gpu_in(int slot) const {
-    return slots[slot] < 0 ? nullptr : &gpus[slots[slot]];
+  [[nodiscard]] std::span<const Gpu> gpus_in(int slot) const {
+    if (slots[slot] < 0) return {};
+    return std::span(gpus).subspan(slots[slot], gpus_per_slot);
   }
 };
 
@@ -55,6 +58,9 @@ Layout lay_out(const std::vector<TaskReport>& tasks, const StageSettings& settin
 
 /// Lays out the ranks on this machine alone, outside a job step.
 Layout lay_out_locally(std::vector<Gpu> gpus, const StageSettings& settings);
+
+/// Explains that the GPUs, on a node if one is named, do not divide into ranks of `each`.
+std::string indivisible(int gpus, int each, const std::string& node);
 
 /// Returns whether Slurm's implied binding hides one of the job step's GPUs from all tasks on a
 /// node.

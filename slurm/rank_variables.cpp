@@ -3,10 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <functional>
 #include <stdexcept>
 
 #include "base/text.hpp"
+#include "slurm/gpu_variables.hpp"
+#include "slurm/per_node.hpp"
 #include "slurm/step.hpp"
 #include "slurm/watch.hpp"
 
@@ -15,35 +16,16 @@ namespace {
 
 using std::to_string;
 
-void add_gpu(const RankDescription& rank, bool hide_other_gpus, const Environment& environment,
-             Environment& variables) {
-  const auto& node = rank.layout.nodes[rank.node];
-  const auto* assigned = node.gpu_in(node.ranks[rank.local_rank].slot);
-  if (assigned == nullptr) return;
-  const Gpu& gpu = *assigned;
-  auto visible = node.own_gpus ? rank.own_gpus : node.gpus;
-  const auto is_mine = [&](const Gpu& other) { return other.id == gpu.id; };
-  // A process can use only one MIG slice.
-  if (hide_other_gpus || gpu.is_slice()) std::erase_if(visible, std::not_fn(is_mine));
-  Words names;
-  for (const auto& each : visible) names.push_back(each.name);
-  variables["CUDA_VISIBLE_DEVICES"] = join(names, ",");
-  variables["YOKE_DEVICE"] =
-      to_string(std::find_if(visible.begin(), visible.end(), is_mine) - visible.begin());
-  // Slurm sets these to the same value as CUDA_VISIBLE_DEVICES, for other vendors' GPUs.
-  for (const char* alias : {"ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"}) {
-    if (environment.contains(alias) &&
-        environment.at(alias) == value_of(environment, "CUDA_VISIBLE_DEVICES")) {
-      variables[alias] = join(names, ",");
-    }
+/// By itself, JAX takes one GPU by SLURM_LOCALID, and a port that all of a job's steps share.
+void add_jax_variables(const RankDescription& rank, const Environment& environment,
+                       Environment& variables) {
+  if (!environment.contains("JAX_COORDINATOR_ADDRESS") &&
+      !environment.contains("JAX_COORDINATOR_PORT")) {
+    variables["JAX_COORDINATOR_ADDRESS"] =
+        fmt::format("{}:{}", rank.rendezvous.master, std::min(rank.rendezvous.port + 1, 65535));
   }
-  if (!gpu.pci.empty()) variables["YOKE_GPU"] = gpu.pci;
-  if (!gpu.uuid.empty()) variables["YOKE_GPU_UUID"] = gpu.uuid;
-  if (!node.isolated) return;
-  // Each of these NCCL features maps a peer's memory, which needs access to the peer's device.
-  for (const auto& [name, value] : Environment{
-           {"NCCL_P2P_DISABLE", "1"}, {"NCCL_NVLS_ENABLE", "0"}, {"NCCL_CUMEM_HOST_ENABLE", "0"}}) {
-    if (!environment.contains(name)) variables[name] = value;
+  if (variables.contains("YOKE_DEVICES") && !environment.contains("JAX_LOCAL_DEVICE_IDS")) {
+    variables["JAX_LOCAL_DEVICE_IDS"] = variables["YOKE_DEVICES"];
   }
 }
 
@@ -73,7 +55,7 @@ std::string roster(const Layout& layout, const Environment& environment) {
     const auto host = node.name.empty() ? node_name(environment) : node.name;
     for (const auto& [rank, slot] : node.ranks) {
       places[rank] = host + ' ';
-      if (const auto* gpu = node.gpu_in(slot)) places[rank] += gpu->label();
+      if (const auto gpus = node.gpus_in(slot); !gpus.empty()) places[rank] += gpus[0].label();
     }
   }
   return join(places, ",");
@@ -119,7 +101,9 @@ Environment rank_variables(const RankDescription& rank, const StageSettings& set
   // TORCHELASTIC_RUN_ID stays unset, because libraries take it to mean that torchrun's agent runs.
   if (!environment.contains("ROLE_NAME")) variables["ROLE_NAME"] = "default";
   if (value_of(environment, "OMP_NUM_THREADS").empty()) {
-    variables["OMP_NUM_THREADS"] = to_string(rank.placement.cores);
+    const std::size_t sharers = settings.launcher ? rank.layout.nodes[rank.node].workers : 1;
+    variables["OMP_NUM_THREADS"] =
+        to_string(std::max<std::size_t>(rank.placement.cores / sharers, 1));
   }
   // A large job gets no roster, because a variable holds only 128 KiB.
   if (!rank.layout.assumed && rank.layout.size <= 1024) {
@@ -127,8 +111,17 @@ Environment rank_variables(const RankDescription& rank, const StageSettings& set
   }
   if (!rank.rendezvous.gate.empty()) variables[gate_variable] = rank.rendezvous.gate;
   if (settings.terminal) variables["YOKE_TERMINAL"] = "1";
-  // TensorFlow mirrors over every GPU that a worker sees, so each worker must see only its own.
-  add_gpu(rank, settings.tf_config, environment, variables);
+  variables.merge(gpu_variables(rank, settings, environment));
+  if (settings.owns_node()) {
+    for (const auto& [name, value] : launcher_variables(rank, settings)) {
+      if (!environment.contains(name)) variables[name] = value;
+    }
+  }
+  if (settings.launcher) {
+    variables.erase(placed_variable);  // Its workers are not yoke's ranks.
+  } else {
+    add_jax_variables(rank, environment, variables);
+  }
   if (settings.tf_config) variables["TF_CONFIG"] = tf_config(rank, ranks[rank.local_rank].rank);
   if (rank.layout.fan_out && environment.contains("SLURM_JOB_ID")) {
     add_task_variables(rank, environment, variables);
@@ -148,9 +141,11 @@ Words rank_variable_names() {
   auto names = words(
       "RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE GROUP_RANK GROUP_WORLD_SIZE ROLE_RANK "
       "ROLE_WORLD_SIZE TORCHELASTIC_RESTART_COUNT MASTER_ADDR MASTER_PORT OMP_NUM_THREADS "
-      "TF_CONFIG YOKE_GPU YOKE_GPU_UUID YOKE_DEVICE YOKE_CPUS YOKE_SPARE_CPUS YOKE_TERMINAL");
-  names.insert(names.end(),
-               {placed_variable, roster_variable, gate_variable, watch_socket_variable});
+      "TF_CONFIG YOKE_GPU YOKE_GPU_UUID YOKE_DEVICE YOKE_DEVICES YOKE_CPUS YOKE_SPARE_CPUS "
+      "YOKE_TERMINAL YOKE_WORKERS JAX_COORDINATOR_ADDRESS JAX_LOCAL_DEVICE_IDS PET_NNODES "
+      "PET_NODE_RANK PET_NPROC_PER_NODE PET_MASTER_ADDR PET_MASTER_PORT PET_RDZV_ENDPOINT");
+  names.insert(names.end(), {placed_variable, roster_variable, gate_variable, watch_socket_variable,
+                             second_rank_variable});
   return names;
 }
 

@@ -34,6 +34,7 @@ struct RankDescription {
   const std::vector<Gpu>& own_gpus;  ///< This task sees these GPUs.
   const topology::Placement& placement;
   const Rendezvous& rendezvous;
+  bool amd = false;  ///< The node's GPUs are AMD's.
 };
 
 /// Returns the variables to add to a task's `environment` to make it a rank.

@@ -14,9 +14,11 @@
 #include <algorithm>
 #include <climits>
 #include <initializer_list>
+#include <stdexcept>
 #include <utility>
 
 #include "base/text.hpp"
+#include "slurm/layout.hpp"
 
 namespace yoke::slurm {
 namespace {
@@ -89,6 +91,14 @@ std::vector<NodeResources> eligible_nodes(const UserOptions& user, const Site& s
   return nodes;
 }
 
+/// Slurm at once refuses a request for more GPUs than exist. With tasks or CPUs for each GPU, the
+/// job would wait forever instead.
+bool asks_for_too_many(const UserOptions& user, const std::vector<NodeResources>& nodes) {
+  long offered = 0;
+  for (const auto& node : nodes) offered += total(node.gpus);
+  return !nodes.empty() && total(gpus_in_option(user.text("gpus"))) > offered;
+}
+
 void ask_for_tasks(const UserOptions& user, const std::vector<NodeResources>& nodes,
                    bool can_fan_out, Request& request) {
   int per_node = total(user.gpus_per_node());
@@ -103,28 +113,25 @@ void ask_for_tasks(const UserOptions& user, const std::vector<NodeResources>& no
     };
     if (std::all_of(nodes.begin(), nodes.end(), like_first)) per_node = total(nodes.front().gpus);
   }
-  if (per_node == 1 || (per_node == 0 && (in_all.size() != 1 || total(in_all) < 2))) return;
-  // Slurm at once refuses a request for more GPUs than exist. With a task for each GPU, the job
-  // would wait forever instead.
-  long offered = 0;
-  for (const auto& node : nodes) offered += total(node.gpus);
-  if (!nodes.empty() && total(in_all) > offered) return;
-
+  const int each = request.settings.gpus_per_rank;
+  const int gpus = per_node > 0 ? per_node : total(in_all);
+  if (gpus % each != 0) throw std::invalid_argument(indivisible(gpus, each, ""));
+  if (per_node == each || (per_node == 0 && (in_all.size() != 1 || total(in_all) < 2))) return;
   const long cpus_per_task = std::max(1, user.number("cpus-per-task"));
   const bool short_of_cpus =
       std::any_of(nodes.begin(), nodes.end(), [&](const NodeResources& node) {
-        const int tasks = per_node > 0 ? per_node : std::min(total(node.gpus), total(in_all));
-        return node.cpus < cpus_per_task * tasks;
+        const int here = per_node > 0 ? per_node : std::min(total(node.gpus), total(in_all));
+        return node.cpus < cpus_per_task * (here / each);
       });
   if (short_of_cpus && can_fan_out) return;
   if (short_of_cpus) request.options["overcommit"] = "";
   if (per_node > 0) {
-    request.options["ntasks-per-node"] = std::to_string(per_node);
+    request.options["ntasks-per-node"] = std::to_string(per_node / each);
   } else {
     // With --ntasks alone, Slurm would distribute the tasks without regard to the GPUs.
-    request.options["ntasks"] = std::to_string(total(in_all));
+    request.options["ntasks"] = std::to_string(total(in_all) / each);
     const auto& type = in_all.front().type;
-    request.options["gpus-per-task"] = type.empty() ? "1" : type + ":1";
+    request.options["gpus-per-task"] = (type.empty() ? "" : type + ':') + std::to_string(each);
   }
 }
 
@@ -186,8 +193,9 @@ void ask_for_cpus(const UserOptions& user, const Site& site,
     } else if (split(user.text("gres"), ',').size() <= gpus_in_gres(user.text("gres")).size()) {
       request.options["cpus-per-gpu"] = std::to_string(share);
     } else if (!user.task_count() && per_node > 0) {
-      const bool task_per_gpu = request.options.contains("ntasks-per-node");
-      request.options["cpus-per-task"] = std::to_string(task_per_gpu ? share : share * per_node);
+      const bool task_per_rank = request.options.contains("ntasks-per-node");
+      request.options["cpus-per-task"] =
+          std::to_string(share * (task_per_rank ? request.settings.gpus_per_rank : per_node));
     } else if (const int tasks = std::max(user.number("ntasks-per-node"), user.number("ntasks"));
                tasks > 0) {
       request.options["cpus-per-task"] =
@@ -197,9 +205,10 @@ void ask_for_cpus(const UserOptions& user, const Site& site,
   }
   // The job has whole nodes, but its job step gets one CPU per task, whatever --cpus-per-gpu says.
   const auto tasks = [&](const NodeResources& node) {
-    if (request.options.contains("ntasks-per-node")) return total(user.gpus_per_node());
+    const int each = std::max(1, request.settings.gpus_per_rank);
+    if (request.options.contains("ntasks-per-node")) return total(user.gpus_per_node()) / each;
     if (user.number("ntasks-per-node") > 0) return user.number("ntasks-per-node");
-    const int most = total(node.gpus) * request.settings.ranks_per_gpu;
+    const int most = std::max(1, total(node.gpus) * request.settings.ranks_per_gpu / each);
     const int in_all = request.options.contains("ntasks") ? most : user.number("ntasks");
     if (in_all > 0) return std::min(in_all, most);
     return user.task_count() ? most : 1;
@@ -221,6 +230,9 @@ Request request(const SrunCommand& command, const Environment& environment, cons
       (user.text("tres-bind").find("gpu") != std::string::npos && !user.implied_binding());
   settings.terminal &= !user.any({"output", "label"});
   settings.managed = policy.may_set_task_count;
+  settings.task_output = user.any({"label"}) ||
+                         (user.text("output") + user.text("error")).find("%t") != std::string::npos;
+  settings.counted_tasks = user.task_count();
   if (settings.ranks_per_gpu == 1) {
     settings.ranks_per_gpu = std::max(1, user.number("ntasks-per-gpu"));
   }
@@ -229,11 +241,13 @@ Request request(const SrunCommand& command, const Environment& environment, cons
 
   if (policy.may_set_task_count) {
     const auto nodes = eligible_nodes(user, site);
-    // Ranks that share a GPU are started by one task, which needs no CPU for each.
-    if (!user.task_count() && settings.ranks_per_gpu == 1) {
+    const bool possible = !asks_for_too_many(user, nodes);
+    // Ranks that share a GPU are started by one task, which needs no CPU for each. Slurm's default
+    // of a task on each node also suits a rank that owns its node.
+    if (possible && !user.task_count() && settings.ranks_per_gpu == 1 && !settings.owns_node()) {
       ask_for_tasks(user, nodes, policy.can_fan_out, request);
     }
-    ask_for_cpus(user, site, nodes, policy.cpus_per_gpu, request);
+    if (possible) ask_for_cpus(user, site, nodes, policy.cpus_per_gpu, request);
 
     const auto has = [&](const char* type) {
       return std::count(site.mpi_types.begin(), site.mpi_types.end(), type) > 0;

@@ -26,7 +26,8 @@ struct Request {
 
 /// Decides what to ask of Slurm so that a command gets a rank on each GPU. It asks for a task per
 /// GPU, the GPUs' share of the cores, PMIx, --kill-on-bad-exit, and a binding that leaves peer GPUs
-/// reachable. `environment` must hold no stale variables.
+/// reachable. `environment` must hold no stale variables. Throws std::invalid_argument if the
+/// GPUs cannot be divided among ranks.
 Request request(const SrunCommand& command, const Environment& environment, const Site& site,
                 const RequestPolicy& policy, StageSettings settings);
 

@@ -191,7 +191,7 @@ bool signal_step_of(pid_t srun, int signal, const Environment& environment) {
 Site ask_site(const std::string& srun, const SrunCommand& command, const Environment& inherited,
               const Words& stale) {
   Site site;
-  site.in_step = inherited.contains("SLURM_STEP_ID");
+  site.in_step = names_a_step(inherited);
   const auto environment = without(inherited, stale);
   if (!asked(command, environment, "mpi")) site.mpi_types = ask_mpi_types(srun, environment);
   if (asked(command, environment, "clusters")) return site;

@@ -13,11 +13,14 @@ inline constexpr auto settings_variable = "SLURM_YOKE_STAGE";
 inline constexpr auto secret_variable = "SLURM_YOKE_SECRET";
 inline constexpr auto stage_program = "libexec/yoke/yoke-stage";
 inline constexpr int most_ranks_per_gpu = 64;
+/// As `gpus_per_rank`, this gives each node one rank.
+inline constexpr int all_gpus = 0;
 
 /// Holds what yrun or the plugin tells yoke-stage. Its command-line form is private, because both
 /// ends come from one installation.
 struct StageSettings {
   int ranks_per_gpu = 1;
+  int gpus_per_rank = 1;
   int restart = 0;
   bool managed = false;      ///< yoke requested the job step, so Slurm ends it when a task fails.
   bool keep_cpus = false;    ///< The user gave --cpu-bind.
@@ -28,6 +31,15 @@ struct StageSettings {
   bool sentinel = false;     ///< Each task gets a process that watches its slurmstepd.
   bool tf_config = false;
   bool verbose = false;
+  bool counted_tasks = false;    ///< The user chose the number of tasks.
+  bool task_output = false;      ///< srun labels or splits the output by task.
+  bool clean_apptainer = false;  ///< The program runs in Apptainer, with a clean environment.
+
+  // These settings are for a launcher such as torchrun, which is the only rank of its node.
+  bool launcher = false;
+  bool equal_nodes = false;  ///< It needs equally many workers on all nodes.
+  bool c10d = false;         ///< It uses the rendezvous backend of that name.
+  bool standalone = false;   ///< It was told to ignore other nodes.
 
   // These settings are for the watch over a program that is not built on yoke. Times are in
   // seconds.
@@ -42,12 +54,15 @@ struct StageSettings {
   bool plan = false;       ///< The stage prints this task's placement instead of starting it.
   bool optional = false;   ///< The stage leaves the job step alone unless it has a task per GPU.
   bool bind_only = false;  ///< The stage exports no variables.
+  bool pyxis = false;      ///< The plugin must place the task before pyxis moves it.
 
   // These settings are for a launch outside a job step.
   bool local = false;
   bool label = false;
   int ranks = 0;  ///< 0 means one rank on each GPU.
   int gpus = 0;   ///< 0 means all GPUs.
+
+  [[nodiscard]] bool owns_node() const { return gpus_per_rank == all_gpus; }
 };
 
 Words to_words(const StageSettings& settings);

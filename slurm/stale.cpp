@@ -3,12 +3,13 @@
 #include <algorithm>
 
 #include "slurm/rank_variables.hpp"
+#include "slurm/step.hpp"
 
 namespace yoke::slurm {
 
 Words stale_variables(const Environment& environment) {
   Words prefixes;
-  if (environment.contains("SLURM_STEP_ID")) {
+  if (names_a_step(environment) || environment.contains("SLURM_STEP_NODELIST")) {
     // Dropping these is safe, because a job step inherits its job's request from the controller.
     prefixes = {"SLURM_STEP",
                 "SLURM_CPU_BIND",

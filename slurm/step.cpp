@@ -45,13 +45,17 @@ int count_in(const Environment& environment, const std::string& name) {
 
 }  // namespace
 
+bool names_a_step(const Environment& environment) {
+  return environment.contains("SLURM_STEP_ID") && environment.at("SLURM_STEP_ID") != "-5";
+}
+
 Where whereabouts(const Environment& environment) {
   if (!environment.contains("SLURM_JOB_ID")) return Where::outside;
   if (!environment.contains("SLURMD_NODENAME")) return Where::salloc;
   const pid_t task_pid = to_count(value_of(environment, "SLURM_TASK_PID")).value_or(0);
   const auto step = step_of_parent(task_pid);
-  if (step.ends_with(".batch") || !environment.contains("SLURM_STEP_ID")) return Where::batch;
-  // The interactive step that salloc may start has a special id, which is above INT_MAX.
+  if (step.ends_with(".batch") || !names_a_step(environment)) return Where::batch;
+  // The interactive step that salloc may start has a special id, which is not a count.
   if (!to_count(environment.at("SLURM_STEP_ID"))) return Where::shell;
   if (environment.contains("SLURM_PTY_PORT") && is_prompt(task_pid)) return Where::shell;
   return Where::task;

@@ -16,6 +16,10 @@ enum class Where {
   task,     ///< It is in a task of a job step.
 };
 
+/// Returns whether SLURM_STEP_ID names a job step that srun has started. Slurm 26.05 also sets that
+/// variable in a batch script, to -5.
+bool names_a_step(const Environment& environment);
+
 /// Returns the Slurm context of this process. A job that was submitted from a job step inherits
 /// that job step's variables, so they are checked against the process tree.
 Where whereabouts(const Environment& environment);

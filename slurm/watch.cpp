@@ -33,24 +33,18 @@ struct AbstractAddress {
   socklen_t size;
 };
 
-int seconds_in(const Option& option) {
-  const auto seconds = to_count(option.value);
-  if (!seconds || *seconds < 1) {
-    throw std::invalid_argument(fmt::format("--{} takes a whole number of seconds from 1, not '{}'",
-                                            option.name, option.value));
-  }
-  return *seconds;
-}
-
 /// Returns why a job step cannot be watched, or "" if it can.
-std::string obstacle_to_watching(const SrunCommand& command, const Environment& environment) {
+std::string obstacle_to_watching(const StageSettings& settings, const SrunCommand& command,
+                                 const Environment& environment) {
+  if (!settings.watch) return "--yoke-watch=off turns it off";
+  if (settings.launcher) return "the workers of another launcher are not watched; leave it out";
   // A keeper would take a terminal's place as the task, and may outlast its rank.
   for (const std::string name : {"pty", "wait", "multi-prog", "bcast"}) {
     const auto value = asked(command, environment, name);
     if (value && *value != "0") return "a job step with --" + name + " is not watched";
   }
   const auto& program = command.program.front();
-  if (!built_on_yoke(find_program(program, environment).value_or(""))) return "";
+  if (settings.pyxis || !built_on_yoke(find_program(program, environment).value_or(""))) return "";
   return program + " is built on yoke and watches itself, so use its own options";
 }
 
@@ -61,7 +55,11 @@ Environment program_variables(const Environment& environment) {
   auto path = installed_file(hook_folder).string();
   if (const auto own = value_of(environment, "PYTHONPATH"); !own.empty()) path += ':' + own;
   const auto socket = fmt::format("yoke-{}-{}", key[0], value_of(environment, "GROUP_RANK"));
-  return {{watch_socket_variable, socket}, {"PYTHONPATH", path}};
+  Environment variables{{watch_socket_variable, socket}, {"PYTHONPATH", path}};
+  if (value_of(environment, "GROUP_RANK") == "0" && value_of(environment, "LOCAL_RANK") == "1") {
+    variables[second_rank_variable] = "1";
+  }
+  return variables;
 }
 
 [[noreturn]] void become_keeper(const Words& command, const Environment& environment, pid_t rank) {
@@ -73,30 +71,9 @@ Environment program_variables(const Environment& environment) {
 
 }  // namespace
 
-bool is_watch_option(const std::string& name) {
-  return std::ranges::any_of(watch_options, [&](auto& option) { return name == option.name; });
-}
-
-void apply_watch_option(const Option& option, StageSettings& settings) {
-  if (option.name == "yoke-stall") settings.stall = seconds_in(option);
-  if (option.name == "yoke-timeout") settings.timeout = seconds_in(option);
-  if (option.name == "yoke-out") {
-    if (option.value.empty()) throw std::invalid_argument("--yoke-out takes a folder");
-    settings.out = std::filesystem::absolute(option.value);
-  }
-  if (option.name == "yoke-watch") {
-    if (option.value != "on" && option.value != "off") {
-      throw std::invalid_argument(
-          fmt::format("--yoke-watch takes on or off, not '{}'", option.value));
-    }
-    settings.watch = option.value == "on";
-  }
-}
-
 void settle_watch(StageSettings& settings, const SrunCommand& command,
                   const Environment& environment) {
-  const auto obstacle =
-      settings.watch ? obstacle_to_watching(command, environment) : "--yoke-watch=off turns it off";
+  const auto obstacle = obstacle_to_watching(settings, command, environment);
   settings.watch = obstacle.empty();
   if (!settings.watch && (settings.timeout > 0 || !settings.out.empty())) {
     throw std::invalid_argument(fmt::format("{} needs the watch, but {}",

@@ -3,7 +3,6 @@
 // These functions put a program that is not built on yoke under the watch, which names the rank
 // that fails, hangs or lags. launcher/watch/main.cpp describes how the watch works.
 
-#include <array>
 #include <csignal>
 #include <string>
 
@@ -17,25 +16,13 @@ inline constexpr auto watch_key_variable = "SLURM_YOKE_KEY";
 /// Names the socket of the node's watcher, in the abstract namespace.
 inline constexpr auto watch_socket_variable = "YOKE_WATCH";
 
+/// Marks the second rank of the first node. If the hook finds it in a worker of torchrun, that
+/// launcher was started more than once on the node.
+inline constexpr auto second_rank_variable = "YOKE_SECOND_RANK";
+
 /// Asks the keepers to send TERM to their ranks. Slurm would send TERM itself to data loader
 /// workers too, and a process that is not a keeper ignores this signal by default.
 inline constexpr int stop_request = SIGWINCH;
-
-struct WatchOption {
-  const char *name, *value, *help;
-};
-
-inline constexpr std::array<WatchOption, 4> watch_options{{
-    {"yoke-watch", "on|off", "name the rank that fails, hangs or lags (default on)"},
-    {"yoke-stall", "seconds", "report a rank that holds up the others so long (default 60)"},
-    {"yoke-timeout", "seconds", "end the job step once a rank has held up the others so long"},
-    {"yoke-out", "directory", "keep the stacks, timings and summary there, for yoke report"},
-}};
-
-bool is_watch_option(const std::string& name);
-
-/// Applies one of `watch_options`. Throws std::invalid_argument for a bad value.
-void apply_watch_option(const Option& option, StageSettings& settings);
 
 /// Turns the watch off unless the job step can be watched. Throws std::invalid_argument if an
 /// option then has no effect that the user would rely on. Otherwise it gives the watch its title.

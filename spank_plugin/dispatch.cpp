@@ -10,7 +10,7 @@
 
 #include <exception>
 
-#include "slurm/watch.hpp"
+#include "slurm/step_options.hpp"
 #include "spank_plugin/plugin.hpp"
 
 // These constants would not be exported without an earlier extern declaration.
@@ -39,11 +39,11 @@ int check_option(int /*id*/, const char* argument, int remote) noexcept {
   return -1;
 }
 
-int check_watch_option(int id, const char* argument, int remote) noexcept {
+int check_step_option(int id, const char* argument, int remote) noexcept {
   try {
     yoke::slurm::StageSettings unused;
-    const auto* name = yoke::slurm::watch_options.at(id - 1).name;
-    if (remote == 0) yoke::slurm::apply_watch_option({name, argument, {}}, unused);
+    const auto* name = yoke::slurm::step_options.at(id - 1).name;
+    if (remote == 0) yoke::slurm::apply_step_option({name, argument, {}}, unused);
     return 0;
   } catch (const std::exception& error) {
     slurm_error("yoke: %s", error.what());
@@ -51,7 +51,7 @@ int check_watch_option(int id, const char* argument, int remote) noexcept {
   }
 }
 
-void register_watch_options(spank_t spank) {
+void register_step_options(spank_t spank) {
   if (spank_context() == S_CTX_ALLOCATOR) return;
   // With these options, srun would find an abbreviation of --yoke ambiguous.
   for (const auto& word : yoke::command_line_of(getpid())) {
@@ -59,10 +59,10 @@ void register_watch_options(spank_t spank) {
     if (name == "--y" || name == "--yo" || name == "--yok") return;
   }
   int id = 0;
-  for (const auto& [name, value, help] : yoke::slurm::watch_options) {
+  for (const auto& [name, value, help] : yoke::slurm::step_options) {
     spank_option option{
         const_cast<char*>(name), const_cast<char*>(value), const_cast<char*>(help), 1, ++id,
-        check_watch_option};
+        check_step_option};
     spank_option_register(spank, &option);
   }
 }
@@ -91,7 +91,7 @@ int slurm_spank_init(spank_t spank, int count, char** arguments) {
         0,
         check_option};
     spank_option_register(spank, &option);
-    register_watch_options(spank);
+    register_step_options(spank);
     const auto config = parse_plugin_config({arguments, arguments + count});
     if (spank_context() == S_CTX_LOCAL) prepare_step(config);
     if (spank_context() == S_CTX_REMOTE) {

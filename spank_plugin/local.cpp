@@ -7,9 +7,12 @@
 
 #include "base/random.hpp"
 #include "base/text.hpp"
+#include "slurm/container.hpp"
+#include "slurm/per_node.hpp"
 #include "slurm/program.hpp"
 #include "slurm/request.hpp"
 #include "slurm/stale.hpp"
+#include "slurm/step_options.hpp"
 #include "slurm/watch.hpp"
 #include "spank_plugin/plugin.hpp"
 
@@ -33,14 +36,18 @@ bool is_admitted(const Config& config, const slurm::SrunCommand& command,
                  const Environment& environment, bool typed, bool inherited) {
   const auto why_not = slurm::outside_pilot(config, command, environment);
   if (why_not.empty()) return true;
-  if (typed || inherited) slurm_error("yoke: %s; use yrun in place of srun", why_not.c_str());
+  const char* cure = slurm::uses_pyxis(command, environment)
+                         ? "without it, only a container that is a program can be placed, as in "
+                           "yrun apptainer exec"
+                         : "use yrun in place of srun";
+  if (typed || inherited) slurm_error("yoke: %s; %s", why_not.c_str(), cure);
   if (typed) _exit(2);
   return false;
 }
 
 /// srun takes any unambiguous prefix of an option. Other names are returned as they are.
-std::string full_watch_name(const std::string& typed) {
-  for (const auto& option : slurm::watch_options) {
+std::string full_option_name(const std::string& typed) {
+  for (const auto& option : slurm::step_options) {
     if (typed.starts_with("yoke-") && std::string_view(option.name).starts_with(typed)) {
       return option.name;
     }
@@ -52,26 +59,37 @@ std::optional<std::string> typed_option(const slurm::SrunCommand& command) {
   for (const char* spelling : {"yoke", "yok", "yo", "y"}) {
     if (auto value = command.find(spelling)) return value;
   }
-  // An option that tunes the watch asks for yoke too.
+  // Any other of the plugin's options asks for yoke too.
   for (const auto& option : command.options) {
-    if (slurm::is_watch_option(option.name) && option.value != "off") return "";
+    if (slurm::is_step_option(option.name) && option.value != "off") return "";
   }
   return std::nullopt;
 }
 
-/// srun is ended here, because Slurm ignores what an optional plugin returns.
-void decide_on_watch(slurm::StageSettings& settings, const slurm::SrunCommand& command,
-                     const Environment& environment) {
+/// Ends srun if the user's input is refused, because Slurm ignores what an optional plugin returns.
+template <class Action>
+void or_end_srun(Action action) {
   try {
-    settings.watch = !settings.bind_only;
-    for (const auto& option : command.options) {
-      if (slurm::is_watch_option(option.name)) slurm::apply_watch_option(option, settings);
-    }
-    slurm::settle_watch(settings, command, environment);
+    action();
   } catch (const std::invalid_argument& error) {
     slurm_error("yoke: %s", error.what());
     _exit(2);
   }
+}
+
+void settle_options(slurm::StageSettings& settings, const slurm::SrunCommand& command,
+                    const Environment& environment) {
+  settings.watch = !settings.bind_only;
+  for (const auto& option : command.options) {
+    if (slurm::is_step_option(option.name)) slurm::apply_step_option(option, settings);
+  }
+  // A job step that only inherits --yoke keeps its tasks, whatever they start.
+  if (!settings.optional) {
+    for (const auto& warning : slurm::settle_launcher(settings, command.program, environment)) {
+      write_all(STDERR_FILENO, "yoke: warning: " + warning + '\n');
+    }
+  }
+  slurm::settle_watch(settings, command, environment);
   if (settings.watch) setenv(slurm::watch_key_variable, slurm::new_watch_key().c_str(), 1);
 }
 
@@ -107,7 +125,7 @@ void prepare_step(const Config& config) {
   slurm::SrunCommand command;
   try {
     command = slurm::parse_srun(arguments, slurm::ask_srun(srun, environment));
-    for (auto& option : command.options) option.name = full_watch_name(option.name);
+    for (auto& option : command.options) option.name = full_option_name(option.name);
   } catch (const std::invalid_argument&) {
     return;  // srun will report the mistake.
   }
@@ -118,7 +136,11 @@ void prepare_step(const Config& config) {
   const auto typed = typed_option(command);
   const auto choice = typed.value_or(inherited == nullptr ? "" : inherited);
   const auto& program = command.program.front();
-  const bool on_yoke = slurm::built_on_yoke(find_program(program, environment).value_or(""));
+  // The host's program of that name says nothing about a container's, unless it is mounted there.
+  const auto path = find_program(program, environment).value_or("");
+  const bool pyxis = slurm::uses_pyxis(command, environment);
+  const bool on_yoke =
+      (!pyxis || slurm::is_mounted(path, command, environment)) && slurm::built_on_yoke(path);
   // If the job step itself asks for yoke, the plugin may change its tasks, CPUs and MPI type.
   const bool managed = typed || (has_listed_name(config, program) && (config.programs || on_yoke));
   if (choice == "off" || command.heterogeneous || command.find("multi-prog") ||
@@ -132,7 +154,8 @@ void prepare_step(const Config& config) {
   settings.bind_only = !managed && inherited == nullptr;
   settings.verbose = choice == "verbose";
   settings.terminal = isatty(STDOUT_FILENO) != 0;
-  decide_on_watch(settings, command, environment);
+  settings.pyxis = pyxis && !on_yoke;
+  or_end_srun([&] { settle_options(settings, command, environment); });
   // The variables of an enclosing job step must not be mistaken for the user's binding.
   const auto stale = slurm::stale_variables(environment);
   slurm::Site site;
@@ -140,8 +163,10 @@ void prepare_step(const Config& config) {
   site.can_unbind_gpus = !settings.bind_only;  // place_task restores what Slurm unsets.
   const auto asked = slurm::without(environment, stale);
   const slurm::RequestPolicy policy{on_yoke, managed, config.cpus_per_gpu, on_yoke};
-  const auto request = slurm::request(command, asked, site, policy, settings);
-  export_request(request, managed ? stale : Words{});
+  or_end_srun([&] {
+    export_request(slurm::request(command, asked, site, policy, settings),
+                   managed ? stale : Words{});
+  });
 }
 
 }  // namespace yoke::spank

@@ -8,6 +8,7 @@
 
 #include "base/text.hpp"
 #include "slurm/assignment.hpp"
+#include "slurm/container.hpp"
 #include "slurm/gpus.hpp"
 #include "slurm/program.hpp"
 #include "slurm/stage_settings.hpp"
@@ -57,6 +58,27 @@ void export_all(spank_t spank, const Environment& variables) {
   for (const auto& [name, value] : variables) spank_setenv(spank, name.c_str(), value.c_str(), 1);
 }
 
+/// Returns whether pyxis has already moved this task into a container that hides yoke's files.
+bool is_cut_off() {
+  try {
+    installed_file(slurm::stage_program);
+    return false;
+  } catch (const std::runtime_error&) {
+    return true;
+  }
+}
+
+/// Ends a task that asked to be a rank and cannot be placed, since it would train alone.
+[[noreturn]] void refuse_in_container(const Environment& environment) {
+  // All tasks are in the same state, and Slurm reports the worst status.
+  if (value_of(environment, "SLURM_PROCID") != "0") _exit(0);
+  write_all(STDERR_FILENO,
+            "yoke: the task is already in its container, where it cannot be placed. An "
+            "administrator must list spank_yoke.so before pyxis in plugstack.conf. Until then, use "
+            "yrun apptainer exec\n");
+  _exit(2);
+}
+
 }  // namespace
 
 void remember_step(spank_t spank, const Config& config) {
@@ -88,11 +110,15 @@ void place_task(spank_t spank, const Config& config) {
     added["YOKE_TOPOLOGY"] = added[slurm::site_topology_variable] = config.topology;
   }
   for (const auto& [name, value] : added) environment[name] = value;
-  // A program that links libyoke runs yoke-stage itself, which can then also fan out.
-  if (slurm::built_on_yoke(find_program(program.front(), environment).value_or(""))) {
+  // A program that links libyoke runs yoke-stage itself, which can then also fan out. Before pyxis
+  // has acted, the program cannot be examined.
+  const bool cut_off = settings.pyxis && is_cut_off();
+  if ((!settings.pyxis || cut_off) &&
+      slurm::built_on_yoke(find_program(program.front(), environment).value_or(""))) {
     export_all(spank, added);
     return;
   }
+  if (cut_off && !settings.optional) refuse_in_container(environment);
   if (settings.optional) {
     std::erase_if(added, [](const auto& variable) { return variable.first.starts_with("YOKE_"); });
   }
@@ -123,6 +149,9 @@ void place_task(spank_t spank, const Config& config) {
     assignment.variables.erase(slurm::watch_key_variable);
   }
   export_all(spank, assignment.variables);
+  if (settings.clean_apptainer) {
+    export_all(spank, slurm::for_clean_apptainer(environment_of(spank)));
+  }
 }
 
 }  // namespace yoke::spank

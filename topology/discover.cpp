@@ -189,6 +189,7 @@ Node discover(const std::string& xml_file) {
   for (const Vendor vendor : {nvidia, amd}) {
     if (node.gpus.empty()) {
       node.gpus = devices(tree, [&](hwloc_obj_t pci) { return is_gpu(pci, vendor); });
+      node.amd = vendor == amd && !node.gpus.empty();
     }
   }
   node.nics = devices(tree, is_fabric_nic);

@@ -30,6 +30,7 @@ struct Node {
   std::vector<Device> gpus;  ///< They are in PCI order.
   std::vector<Device> nics;  ///< They are in PCI order.
   Indexes allowed_cpus;
+  bool amd = false;  ///< The GPUs are AMD's, and not NVIDIA's.
 };
 
 /// Describes this machine, or the one in an hwloc XML file if `xml_file` is not empty.

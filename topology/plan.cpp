@@ -228,4 +228,27 @@ Plan plan(const Node& node, const std::vector<std::string>& gpus, const Indexes&
   return plan;
 }
 
+Plan grouped(Plan plan, std::size_t count) {
+  if (count == 1) return plan;
+  Plan result{{}, {}, plan.cores};
+  for (std::size_t i = 0; i < plan.ranks.size(); ++i) {
+    const auto& part = plan.ranks[i];
+    if (i % count == 0) result.ranks.push_back({part.gpu});
+    auto& whole = result.ranks.back();
+    // Placements share a core only if each has just that one.
+    if (common(whole.cpus, part.cpus).empty()) whole.cores += part.cores;
+    whole.cpus = united(whole.cpus, part.cpus);
+    whole.spare_cpus = united(whole.spare_cpus, part.spare_cpus);
+    whole.numa = united(whole.numa, part.numa);
+    for (const auto& nic : part.nics) {
+      if (std::ranges::count(whole.nics, nic) == 0) whole.nics.push_back(nic);
+    }
+  }
+  if (plan.cores < result.ranks.size()) {
+    result.warnings.push_back(
+        fmt::format("{} ranks share {}", result.ranks.size(), counted(plan.cores, "core")));
+  }
+  return result;
+}
+
 }  // namespace yoke::topology

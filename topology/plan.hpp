@@ -31,6 +31,9 @@ struct Plan {
 /// evenly, and the remaining cores go to the nearest ranks as spares.
 Plan plan(const Node& node, const std::vector<std::string>& gpus, const Indexes& allowed_cpus);
 
+/// Merges each run of `count` placements into one, for ranks that own so many GPUs.
+Plan grouped(Plan plan, std::size_t count);
+
 /// Returns the fabric NICs that share the deepest ancestor with a GPU.
 std::vector<std::string> nearest_nics(const Node& node, const Device& gpu);
 

@@ -49,8 +49,26 @@ void print_warnings(const topology::Plan& plan, const slurm::NodeLayout& layout,
   for (const auto& warning : warnings) say(fmt::format("warning: on {}, {}", host, warning));
 }
 
-std::string describe_placement(int rank, const std::string& host, const std::string& gpu,
+void warn_about_layout(const slurm::Layout& layout, const slurm::StageSettings& settings) {
+  std::size_t tasks = 0;
+  for (const auto& node : layout.nodes) tasks += node.tasks.size();
+  if (settings.counted_tasks && layout.fan_out && std::cmp_greater(layout.size, tasks)) {
+    say(fmt::format(
+        "warning: the job step was asked for {}, and runs {} ranks to use all its GPUs. Leave the "
+        "task count out, or give a rank several GPUs with --yoke-gpus-per-rank",
+        counted(tasks, "task"), layout.size));
+  }
+  if (settings.standalone && layout.nodes.size() > 1) {
+    say(fmt::format("warning: with --standalone, each of the {} nodes trains alone; leave it out",
+                    layout.nodes.size()));
+  }
+}
+
+std::string describe_placement(int rank, const std::string& host, std::span<const slurm::Gpu> gpus,
                                const topology::Placement& placement) {
+  Words labels;
+  for (const auto& each : gpus) labels.push_back(each.label());
+  const auto gpu = gpus.empty() ? "no GPU" : "GPU " + join(labels, " ");
   auto line =
       fmt::format("rank {} on {}: {}, CPUs {}", rank, host, gpu, format_indexes(placement.cpus));
   if (!placement.spare_cpus.empty()) {
@@ -68,11 +86,15 @@ std::vector<Rank> assign(const slurm::Layout& layout, int node, int only, const 
   const auto& here = layout.nodes[node];
   const auto own_cpus = topology::current_cpus();
   Words gpus;
-  for (const int gpu : here.slots) gpus.push_back(gpu < 0 ? "" : here.gpus[gpu].pci);
+  for (int slot = 0; slot < std::ssize(here.slots); ++slot) {
+    for (const auto& gpu : here.gpus_in(slot)) gpus.push_back(gpu.pci);
+    if (here.gpus.empty()) gpus.emplace_back();
+  }
   const bool discovery_failed = !step_info.machine.discovery_error.empty();
   auto allowed_cpus = own_cpus;
   if (!settings.local && !discovery_failed) allowed_cpus = slurm::step_cpus(environment, own_cpus);
-  auto plan = topology::plan(step_info.machine.node, gpus, allowed_cpus);
+  auto plan = topology::grouped(topology::plan(step_info.machine.node, gpus, allowed_cpus),
+                                here.gpus_per_slot);
   // The user's --cpu-bind applies to tasks. The ranks of a fan-out divide their tasks' CPUs, unless
   // the binding is "none".
   const bool keep_cpus =
@@ -102,6 +124,7 @@ std::vector<Rank> assign(const slurm::Layout& layout, int node, int only, const 
   if (only <= 0 && (!settings.bind_only || discovery_failed)) {
     print_warnings(plan, here, step_info.grant, host);
   }
+  if (only <= 0 && node == 0 && !settings.bind_only) warn_about_layout(layout, settings);
 
   std::vector<Rank> ranks;
   for (int local = 0; std::cmp_less(local, here.ranks.size()); ++local) {
@@ -117,17 +140,15 @@ std::vector<Rank> assign(const slurm::Layout& layout, int node, int only, const 
     Rank& rank = ranks.emplace_back(Rank{number, {{}, placement.numa, {}}});
     if (!keep_cpus) rank.assignment.cpus = placement.cpus;
     if (!settings.bind_only) {
-      rank.assignment.variables = slurm::rank_variables(
-          {layout, node, local, step_info.grant.gpus, placement, step_info.rendezvous}, settings,
-          environment);
+      rank.assignment.variables =
+          slurm::rank_variables({layout, node, local, step_info.grant.gpus, placement,
+                                 step_info.rendezvous, step_info.machine.inventory.amd},
+                                settings, environment);
     }
     if (!step_info.watch_key.empty()) {
       rank.assignment.variables[slurm::watch_key_variable] = step_info.watch_key;
     }
-    if (!settings.verbose) continue;
-    const auto* gpu = here.gpu_in(slot);
-    say(describe_placement(number, host, gpu == nullptr ? "no GPU" : "GPU " + gpu->label(),
-                           placement));
+    if (settings.verbose) say(describe_placement(number, host, here.gpus_in(slot), placement));
   }
   return ranks;
 }

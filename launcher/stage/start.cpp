@@ -1,8 +1,12 @@
 #include "launcher/stage/start.hpp"
 
 #include <fmt/format.h>
+#include <sys/socket.h>
 
-#include "rendezvous/pmix_server.hpp"
+#include <array>
+#include <system_error>
+
+#include "rendezvous/pmi_server.hpp"
 #include "slurm/watch.hpp"
 
 namespace yoke::launcher {
@@ -25,18 +29,35 @@ void inherit_environment(std::vector<Rank>& ranks, const Stage& stage, bool task
 }
 
 int fan_out(const slurm::Layout& layout, int node, const StepInfo& step_info, const Stage& stage,
-            bool serve, rendezvous::Exchange* relay) {
+            Servers servers, rendezvous::Exchange* relay) {
   auto ranks = assign(layout, node, -1, step_info, stage.settings, stage.environment);
   inherit_environment(ranks, stage, false);
-  const Signals signals;
-  if (!serve) return supervise(ranks, stage.program, signals, stage.settings, nullptr);
   rendezvous::RanksByNode nodes;
   for (const auto& each : layout.nodes) {
     auto& numbers = nodes.emplace_back();
     for (const auto& rank_slot : each.ranks) numbers.push_back(rank_slot.rank);
   }
-  return supervise(ranks, stage.program, signals, stage.settings,
-                   [&] { rendezvous::start_pmix_server(nodes, node, relay); });
+  std::vector<Descriptor> server_ends;
+  std::vector<Descriptor> rank_ends;
+  for (auto& rank : ranks) {
+    if (!servers.pmi) break;
+    std::array<int, 2> ends{};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+      throw std::system_error(errno, std::generic_category(), "cannot make a socket for PMI");
+    }
+    server_ends.emplace_back(ends[0]);
+    rank.pmi_socket = rank_ends.emplace_back(ends[1]).get();
+    rank.assignment.variables.merge(Environment{{"PMI_FD", std::to_string(rank.pmi_socket)},
+                                                {"PMI_RANK", std::to_string(rank.number)},
+                                                {"PMI_SIZE", std::to_string(layout.size)}});
+  }
+  const Signals signals;
+  return supervise(ranks, stage.program, signals, stage.settings, [&] {
+    rank_ends.clear();
+    if (servers.pmi) rendezvous::start_pmi_server(nodes, std::move(server_ends), relay);
+    if (servers.pmix) rendezvous::start_pmix_server(nodes, node, relay);
+    return servers.pmix;
+  });
 }
 
 int run_locally(Stage stage) {
@@ -51,7 +72,7 @@ int run_locally(Stage stage) {
   // A shell's task may see only some of its job step's GPUs. The ranks use only those.
   step_info.grant.narrowed = false;
   const auto layout = slurm::lay_out_locally(step_info.grant.gpus, stage.settings);
-  const int extra_ports = stage.settings.tf_config ? layout.size : 0;
+  const int extra_ports = stage.settings.tf_config ? layout.size : 1;
   step_info.rendezvous = rendezvous_here(extra_ports, stage.settings, stage.environment);
   if (stage.settings.watch) step_info.watch_key = slurm::new_watch_key();
   if (layout.size == 1 && !stage.settings.managed) {
@@ -60,7 +81,7 @@ int run_locally(Stage stage) {
     exec_rank(ranks.front(), stage.program, stage.settings);
   }
   guard_descendants();
-  const int status = fan_out(layout, 0, step_info, stage, true, nullptr);
+  const int status = fan_out(layout, 0, step_info, stage, {.pmix = true}, nullptr);
   kill_descendants();
   return status;
 }

@@ -21,9 +21,14 @@ bool leaves_pmi_to_program(const Stage& stage);
 /// PMI know only tasks, so their variables are left out unless the task itself becomes the rank.
 void inherit_environment(std::vector<Rank>& ranks, const Stage& stage, bool task_is_rank);
 
-/// Runs a node's ranks as child processes. If `serve` is set, it gives them a PMIx server.
+/// Says which servers the ranks of a fan-out get. Only one of them may use a relay.
+struct Servers {
+  bool pmix = false, pmi = false;
+};
+
+/// Runs a node's ranks as child processes.
 int fan_out(const slurm::Layout& layout, int node, const StepInfo& step_info, const Stage& stage,
-            bool serve, rendezvous::Exchange* relay);
+            Servers servers, rendezvous::Exchange* relay);
 
 int run_locally(Stage stage);
 int run_in_step(const Stage& stage);

@@ -19,6 +19,7 @@
 #include "launcher/stage/followers.hpp"
 #include "launcher/stage/start.hpp"
 #include "rendezvous/pmix_server.hpp"
+#include "slurm/program.hpp"
 #include "slurm/site.hpp"
 
 namespace yoke::launcher {
@@ -70,6 +71,38 @@ slurm::Layout assume_layout(const slurm::Task& task, const StepInfo& step_info,
   return layout;
 }
 
+/// If Slurm provides no PMIx on a single node, a fan-out provides it. But that would undo what the
+/// user has asked of each task, and such ranks can meet over TCP.
+bool may_serve_pmix(const Stage& stage) {
+  const auto& settings = stage.settings;
+  const bool per_task = settings.keep_cpus || settings.keep_gpus || settings.task_output;
+  const bool can_meet =
+      stage.environment.contains(slurm::secret_variable) || stage.environment.contains("PMI_FD");
+  return !leaves_pmi_to_program(stage) && !(per_task && can_meet);
+}
+
+std::string explain_task_count(const Stage& stage) {
+  const auto& settings = stage.settings;
+  const char* unit = settings.gpus_per_rank == 1 ? "GPU" : "rank";
+  // In pyxis's container, yrun has only the plugin to place the ranks.
+  return fmt::format(
+      "the job step does not have {} for each {}, and the plugin cannot {} {}. Leave out the task "
+      "count (-n), or {}",
+      settings.owns_node() ? "just one task" : "a task", settings.owns_node() ? "node" : unit,
+      settings.owns_node() ? "drop the others of" : "add ranks to", stage.program.front(),
+      settings.pyxis ? "match it with --ntasks-per-node" : "start it with yrun");
+}
+
+/// The program is its rank's second PMIx client. In the shared-memory store of PMIx 4, such a
+/// client does not find its local rank, which Open MPI needs and libyoke does not.
+void prepare_second_client(Rank& rank, const Stage& stage) {
+  const auto program = find_program(stage.program.front(), stage.environment).value_or("");
+  if (stage.environment.contains("PMIX_NAMESPACE") && !stage.environment.contains("PMIX_MCA_gds") &&
+      !slurm::built_on_yoke(program)) {
+    rank.assignment.variables["PMIX_MCA_gds"] = "hash";
+  }
+}
+
 StepInfo collect_step_info(const slurm::Task& task, rendezvous::Exchange* exchange,
                            const Stage& stage) {
   if (exchange == nullptr) return infer_step_info(task, stage.settings, stage.environment);
@@ -92,9 +125,7 @@ int run_in_step(const Stage& stage) {
   try {
     step_info = collect_step_info(task, exchange.get(), stage);
     if (exchange || one_node) {
-      // If Slurm provides no PMIx on a single node, a fan-out provides it.
-      const bool force_fan_out =
-          one_node && !has_pmix && task.size > 1 && !leaves_pmi_to_program(stage);
+      const bool force_fan_out = one_node && !has_pmix && task.size > 1 && may_serve_pmix(stage);
       layout = slurm::lay_out(step_info.tasks, stage.settings, force_fan_out);
     } else {
       layout = assume_layout(task, step_info, stage);
@@ -119,20 +150,27 @@ int run_in_step(const Stage& stage) {
     auto ranks =
         assign(layout, task.node, task.local_id, step_info, stage.settings, stage.environment);
     inherit_environment(ranks, stage, true);
+    if (exchange) prepare_second_client(ranks.front(), stage);
     if (exchange) exchange->hand_over();
     exchange.reset();
     exec_rank(ranks.front(), stage.program, stage.settings);
   }
   const auto& neighbours = layout.nodes[task.node].tasks;
-  if (one_node || !has_pmix) {
+  const Servers servers{one_node || has_pmix,
+                        leaves_pmi_to_program(stage) && stage.environment.contains("PMI_FD")};
+  if (leaves_pmi_to_program(stage) && !servers.pmi && !has_pmix && task.id == 0 &&
+      !stage.settings.launcher) {
+    say("warning: this --mpi type knows only tasks, so MPI would see worlds of one. If the program "
+        "uses MPI, ask for a task for each GPU");
+  }
+  if (one_node || (!has_pmix && !servers.pmi)) {
     exchange.reset();
   } else {
     exchange = lead_or_follow(std::move(exchange), task.id, neighbours);
   }
   if (task.id != neighbours.front()) return 0;
-  const bool serve = one_node || has_pmix;
-  if (serve) step_info.rendezvous.gate.clear();
-  const int status = fan_out(layout, task.node, step_info, stage, serve, exchange.get());
+  if (servers.pmix) step_info.rendezvous.gate.clear();
+  const int status = fan_out(layout, task.node, step_info, stage, servers, exchange.get());
   if (exchange && !stage.settings.managed && status != 0 && status != 2 &&
       status != stopped_with_checkpoint) {
     exchange->abort(status);
@@ -140,15 +178,16 @@ int run_in_step(const Stage& stage) {
   // Exiting before the relay has finalized PMIx makes Slurm end the job step. That is right if
   // ranks on other nodes are waiting for this node's ranks.
   if (rendezvous::relay_is_busy()) _exit(status == 0 ? 1 : status);
-  if (exchange) exchange->hand_over();  // A script may go on to run another program.
+  if (servers.pmi && status != 0) _exit(status);  // Its thread may still be using the exchange.
+  if (exchange) exchange->hand_over();            // A script may go on to run another program.
   return status;
 }
 
 int plan_for_plugin(const Stage& stage) {
   const auto task = slurm::read_task(stage.environment);
-  // The tasks need to communicate only if the user chose a GPU binding.
+  // The tasks need to communicate only if the user chose a GPU binding, or to compare their nodes.
   std::unique_ptr<rendezvous::Exchange> exchange;
-  if (stage.settings.keep_gpus && stage.settings.managed) {
+  if ((stage.settings.keep_gpus || stage.settings.equal_nodes) && stage.settings.managed) {
     exchange = open_exchange(task, stage);
   }
   try {
@@ -156,14 +195,10 @@ int plan_for_plugin(const Stage& stage) {
     const auto layout = exchange ? slurm::lay_out(step_info.tasks, stage.settings)
                                  : assume_layout(task, step_info, stage);
     if (stage.settings.optional && (layout.fan_out || step_info.grant.gpus.empty())) return 0;
-    if (layout.fan_out) {
-      throw std::invalid_argument(
-          fmt::format("the job step does not have a task for each GPU, and the plugin cannot add "
-                      "ranks to {}. Leave out the task count (-n), or start it with yrun",
-                      stage.program.front()));
-    }
-    const auto ranks =
+    if (layout.fan_out) throw std::invalid_argument(explain_task_count(stage));
+    auto ranks =
         assign(layout, task.node, task.local_id, step_info, stage.settings, stage.environment);
+    if (exchange) prepare_second_client(ranks.front(), stage);
     if (exchange) exchange->hand_over();
     write_all(STDOUT_FILENO, slurm::to_text(ranks.front().assignment));
     return 0;

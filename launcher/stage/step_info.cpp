@@ -81,7 +81,7 @@ void gather_reports(StepInfo& step_info, bool widen, const slurm::Task& task,
     if (!widen) step_info.machine = inspect_machine(environment);
     step_info.grant = read_task_grant(step_info.machine, environment, widen);
     if (task.id == 0) {
-      const int extra_ports = settings.tf_config ? 16 : 0;
+      const int extra_ports = settings.tf_config ? 16 : 1;  // The next port is JAX's.
       mine["port"] = rendezvous_here(extra_ports, settings, environment).port;
       if (settings.watch) mine["key"] = slurm::new_watch_key();
       if (needs_gate(task, environment)) {

@@ -15,6 +15,7 @@
 
 #include "launcher/stage/supervisor.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -24,6 +25,7 @@
 
 #include "launcher/stage/streams.hpp"
 #include "rendezvous/pmix_server.hpp"
+#include "slurm/container.hpp"
 #include "slurm/step.hpp"
 #include "slurm/watch.hpp"
 
@@ -73,6 +75,7 @@ class Supervisor {
       dup2(input.reader.get(), STDIN_FILENO);
       dup2(output.writer.get(), STDOUT_FILENO);
       dup2(errors.writer.get(), STDERR_FILENO);
+      if (rank.pmi_socket >= 0) fcntl(rank.pmi_socket, F_SETFD, 0);
       variables.writer.reset();
       receive_variables(variables.reader, rank.assignment.variables);
       exec_rank(rank, program, settings_);
@@ -168,13 +171,14 @@ void exec_rank(const Rank& rank, const Words& program, const slurm::StageSetting
     }
   }
   variables.erase(slurm::watch_key_variable);
+  if (settings.clean_apptainer) variables.merge(slurm::for_clean_apptainer(variables));
   const int error = execute(program, variables);
   say(fmt::format("cannot run {}: {}", program.front(), std::strerror(error)));
   _exit(error);
 }
 
 int supervise(const std::vector<Rank>& ranks, const Words& program, const Signals& signals,
-              const slurm::StageSettings& settings, const std::function<void()>& start_server) {
+              const slurm::StageSettings& settings, const std::function<bool()>& start_servers) {
   Supervisor supervisor(signals, settings, slurm::node_name(ranks.front().assignment.variables));
   const auto width = std::to_string(ranks.back().number).size();
   std::map<int, Descriptor> waiting;
@@ -182,9 +186,9 @@ int supervise(const std::vector<Rank>& ranks, const Words& program, const Signal
     const auto label = settings.label ? fmt::format("{:{}}: ", rank.number, width) : "";
     waiting[rank.number] = supervisor.start(rank, program, label);
   }
-  if (start_server) start_server();
+  const bool has_pmix = start_servers();
   for (const auto& [rank, pipe] : std::exchange(waiting, {})) {
-    send_variables(pipe, start_server ? rendezvous::pmix_variables(rank) : Environment{});
+    send_variables(pipe, has_pmix ? rendezvous::pmix_variables(rank) : Environment{});
   }
   return supervisor.run();
 }

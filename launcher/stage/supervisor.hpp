@@ -12,6 +12,7 @@ namespace yoke::launcher {
 struct Rank {
   int number = 0;
   slurm::Assignment assignment;  ///< It must hold the rank's whole environment before exec.
+  int pmi_socket = -1;           ///< If the rank has one, it stays open in the program.
 };
 
 /// Binds this process and replaces it with the program. If that fails, exits with errno, as srun's
@@ -20,10 +21,10 @@ struct Rank {
                             const slurm::StageSettings& settings);
 
 /// Runs the ranks until they end, and forwards signals to them. Once a rank fails, it stops the
-/// others. Returns the exit code of the first rank that failed, or 0. `start_server` starts the
-/// ranks' PMIx server, or is empty if they get none.
+/// others. Returns the exit code of the first rank that failed, or 0. `start_servers` is called
+/// after the last fork, and returns whether it has started a PMIx server.
 int supervise(const std::vector<Rank>& ranks, const Words& program, const Signals& signals,
-              const slurm::StageSettings& settings, const std::function<void()>& start_server);
+              const slurm::StageSettings& settings, const std::function<bool()>& start_servers);
 
 /// Ensures that no rank outlives the launcher, as slurmstepd does under Slurm. It forks, and if
 /// either process is killed, the other kills every descendant. It returns only in the child, which

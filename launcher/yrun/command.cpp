@@ -3,12 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <set>
 #include <stdexcept>
 
 #include "base/text.hpp"
+#include "slurm/container.hpp"
+#include "slurm/per_node.hpp"
 #include "slurm/program.hpp"
-#include "slurm/watch.hpp"
+#include "slurm/step_options.hpp"
 
 namespace yoke::launcher {
 namespace {
@@ -16,14 +17,14 @@ namespace {
 const Words own_options{"yoke-dry-run",      "yoke-local",     "yoke-ranks-per-gpu",
                         "yoke-max-restarts", "yoke-tf-config", "yoke-verbose",
                         "yoke-stop-timeout", "yoke-watch",     "yoke-stall",
-                        "yoke-timeout",      "yoke-out"};
+                        "yoke-timeout",      "yoke-out",       "yoke-gpus-per-rank"};
 
 std::string full_name(const std::string& typed) {
   Words matches;
   std::copy_if(own_options.begin(), own_options.end(), std::back_inserter(matches),
                [&](const auto& name) { return name.starts_with(typed); });
   // A prefix keeps its meaning when a later option comes to share it.
-  if (matches.size() > 1) std::erase_if(matches, slurm::is_watch_option);
+  if (matches.size() > 1) std::erase_if(matches, slurm::is_step_option);
   if (matches.size() != 1) {
     throw std::invalid_argument(
         fmt::format("unknown option --{}; yrun's own are --{}", typed, join(own_options, ", --")));
@@ -32,7 +33,7 @@ std::string full_name(const std::string& typed) {
 }
 
 bool takes_value(const std::string& name) {
-  return slurm::is_watch_option(name) || name == "yoke-ranks-per-gpu" ||
+  return slurm::is_step_option(name) || name == "yoke-ranks-per-gpu" ||
          name == "yoke-max-restarts" || name == "yoke-stop-timeout";
 }
 
@@ -52,8 +53,9 @@ void apply(slurm::Option option, Invocation& invocation) {
     return;
   }
   option.name = full_name(option.name);
-  if (slurm::is_watch_option(option.name)) {
-    return slurm::apply_watch_option(option, invocation.settings);
+  if (slurm::is_step_option(option.name)) {
+    invocation.step_options.push_back("--" + option.name + '=' + option.value);
+    return slurm::apply_step_option(option, invocation.settings);
   }
   if (!takes_value(option.name) && !option.value.empty()) {
     throw std::invalid_argument(
@@ -72,31 +74,17 @@ void apply(slurm::Option option, Invocation& invocation) {
   invocation.settings.verbose |= option.name == "yoke-verbose";
 }
 
-void refuse_launchers(const Words& program) {
-  static const std::set<std::string> launchers{"torchrun", "horovodrun", "deepspeed", "mpirun",
-                                               "mpiexec",  "srun",       "yrun"};
-  static const std::set<std::string> modules{"torch.distributed.run", "torch.distributed.launch",
-                                             "accelerate.commands.launch"};
-  if (program.empty()) return;
-  auto name = std::filesystem::path(program.front()).filename().string();
-  bool launches = launchers.contains(name) ||
-                  (name == "accelerate" && program.size() > 1 && program[1] == "launch");
-  // Python's own options end at the script or the module.
-  for (std::size_t i = 1;
-       name.starts_with("python") && i + 1 < program.size() && program[i].starts_with('-'); ++i) {
-    if (program[i] != "-m") continue;
-    name = program[i + 1];
-    launches = modules.contains(name);
+/// Leaves the job step to the plugin, which places each task before pyxis moves it.
+void delegate_to_plugin(Launch& launch, const Invocation& invocation) {
+  if (invocation.settings.ranks_per_gpu > 1 || invocation.settings.tf_config) {
+    throw std::invalid_argument(
+        "in a container of pyxis the plugin places the ranks, and it has no --yoke-ranks-per-gpu "
+        "or --yoke-tf-config. Use --ntasks-per-gpu, or yrun apptainer exec");
   }
-  if (!launches) return;
-  const auto script = std::find_if(program.begin(), program.end(),
-                                   [](const auto& word) { return word.ends_with(".py"); });
-  std::string suggestion = "PROGRAM";
-  if (script != program.end()) suggestion = "python " + shell_quoted({script, program.end()});
-  throw std::invalid_argument(
-      fmt::format("{} starts processes of its own, and would do so once for each GPU. Leave it "
-                  "out: yrun [OPTION...] {}",
-                  name, suggestion));
+  launch.staged = false;
+  launch.before_stage.emplace_back(invocation.settings.verbose ? "--yoke=verbose" : "--yoke");
+  launch.before_stage.insert(launch.before_stage.end(), invocation.step_options.begin(),
+                             invocation.step_options.end());
 }
 
 }  // namespace
@@ -115,7 +103,9 @@ Invocation parse_invocation(const Words& arguments, const slurm::TakesValue& sru
     if (is_own(option)) apply(option, invocation);
   }
   std::erase_if(invocation.srun.options, is_own);
-  refuse_launchers(invocation.srun.program);
+  auto& program = invocation.srun.program;
+  if (!program.empty()) invocation.name = std::filesystem::path(program.front()).filename();
+  program = slurm::with_launcher_options(program);
   return invocation;
 }
 
@@ -132,6 +122,12 @@ Launch launch_with_slurm(const Invocation& invocation, const Environment& enviro
   for (const auto& option : command.options) {
     launch.before_stage.insert(launch.before_stage.end(), option.words.begin(), option.words.end());
   }
+  if (launch.settings.pyxis) {
+    delegate_to_plugin(launch, invocation);
+    return launch;
+  }
+  launch.guarded =
+      slurm::uses_pyxis(command, environment) || slurm::asked(command, environment, "container");
   for (const char* name : {"multi-prog", "bcast"}) {
     if (!slurm::asked(command, environment, name)) continue;
     launch.staged = false;
@@ -147,14 +143,14 @@ Launch launch_with_slurm(const Invocation& invocation, const Environment& enviro
   // Without a job name, squeue and sacct would show yoke-stage. Inside a job, SLURM_JOB_NAME is
   // already set.
   if (!slurm::asked(command, environment, "job-name")) {
-    request.options["job-name"] = std::filesystem::path(command.program.front()).filename();
+    request.options["job-name"] = invocation.name;
   }
   for (const auto& [name, value] : request.options) {
     launch.before_stage.push_back("--" + name + (value.empty() ? "" : '=' + value));
   }
   launch.settings = request.settings;
   // With --export, the tasks may not get this PATH.
-  if (slurm::asked(command, environment, "export")) {
+  if (slurm::asked(command, environment, "export") && !launch.guarded) {
     launch.program.front() = program.value_or(command.program.front());
   }
   return launch;
@@ -196,6 +192,7 @@ Words command_of(const Launch& launch, const std::string& stage, int restart) {
   if (launch.staged) {
     auto settings = launch.settings;
     settings.restart = restart;
+    if (launch.guarded) std::ranges::copy(slurm::stage_guard(), std::back_inserter(command));
     command.push_back(stage);
     for (const auto& word : slurm::to_words(settings)) command.push_back(word);
     command.emplace_back("--");

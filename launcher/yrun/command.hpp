@@ -14,9 +14,11 @@ struct Invocation {
   slurm::StageSettings settings;
   bool dry_run = false;
   int max_restarts = 0;
+  std::string name;    ///< This is the program's name, as the user typed it.
+  Words step_options;  ///< The plugin takes these of yrun's own options too.
 };
 
-/// Throws std::invalid_argument for bad options, and for programs that yrun cannot start.
+/// Throws std::invalid_argument for bad options.
 Invocation parse_invocation(const Words& arguments, const slurm::TakesValue& srun_takes_value);
 
 struct Launch {
@@ -25,6 +27,7 @@ struct Launch {
   Words program;
   bool staged = true;
   Words notes;
+  bool guarded = false;  ///< The tasks start in a container, which may lack yoke-stage.
 };
 
 Launch launch_with_slurm(const Invocation& invocation, const Environment& environment,

@@ -8,6 +8,8 @@
 #include "base/text.hpp"
 #include "launcher/yrun/attempt.hpp"
 #include "launcher/yrun/command.hpp"
+#include "slurm/container.hpp"
+#include "slurm/per_node.hpp"
 #include "slurm/program.hpp"
 #include "slurm/stale.hpp"
 #include "slurm/step.hpp"
@@ -20,15 +22,18 @@ constexpr auto usage = R"(Usage: yrun [srun options] [--yoke-OPTION...] PROGRAM 
 
 Runs PROGRAM once on each GPU, bound to the cores and memory next to it. Each rank gets RANK,
 WORLD_SIZE, MASTER_ADDR and the rest of torchrun's variables. yrun takes all of srun's options;
-see srun --help.
+see srun --help. torchrun and accelerate launch run once on each node, and are told of the others.
 
   yrun --gres=gpu:4 trainer
   yrun -N2 --gres=gpu:4 python train.py
+  yrun -N2 --gres=gpu:4 accelerate launch train.py
 
   --yoke-dry-run           print the command that would run
   --yoke-local             start the ranks on this machine; the default where there is no Slurm.
                            -n N sets their number, which is otherwise one for each GPU
   --yoke-ranks-per-gpu=K   run K ranks on each GPU
+  --yoke-gpus-per-rank=K   give each rank K neighbouring GPUs, listed in YOKE_DEVICES, and their
+                           cores. With K=all, each node has one rank
   --yoke-max-restarts=N    restart the job step up to N times after a rank fails
   --yoke-stop-timeout=S    kill a job step that is still saving S seconds after TERM, INT or HUP
                            (default 600)
@@ -62,6 +67,11 @@ bool slurm_is_available(const std::optional<std::string>& srun, const Invocation
   }
   const auto answer = capture({"scontrol", "ping"}, environment, std::chrono::seconds(10));
   return answer && !answer->out.empty();
+}
+
+bool has_plugin(const std::string& srun, const Environment& environment) {
+  const auto help = capture({srun, "--help"}, environment, std::chrono::seconds(10));
+  return help && help->out.find("--yoke") != std::string::npos;
 }
 
 [[noreturn]] void exec_command(const Words& command, const Environment& environment) {
@@ -130,6 +140,14 @@ int run(const Words& arguments) {
         "srun has started yrun once for each task; type yrun in place of srun");
   }
   invocation.settings.terminal = isatty(STDOUT_FILENO) != 0;
+  const auto stage = installed_file(slurm::stage_program).string();
+  invocation.settings.pyxis = !local && slurm::uses_pyxis(command, environment) &&
+                              !slurm::is_mounted(stage, command, environment) &&
+                              has_plugin(*srun, environment);
+  const auto warnings = slurm::settle_launcher(invocation.settings, command.program, environment);
+  for (const auto& warning : warnings) {
+    if (!invocation.settings.pyxis) say("warning: " + warning);  // The plugin would repeat it.
+  }
   slurm::settle_watch(invocation.settings, command, environment);
   Launch launch;
   Words stale;
@@ -144,7 +162,6 @@ int run(const Words& arguments) {
   }
   for (const auto& note : launch.notes) say(note);
 
-  const auto stage = installed_file(slurm::stage_program).string();
   if (invocation.dry_run) {
     if (!stale.empty()) fmt::print("env -u {} ", join(stale, " -u "));
     fmt::print("{}\n", shell_quoted(command_of(launch, stage, 0)));

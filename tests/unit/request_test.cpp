@@ -62,7 +62,7 @@ TEST_CASE("a new job asks for a task and a fair share of the cores for each GPU"
   CHECK(added("--gres=gpu:a100:4 --mem-per-cpu=10G x") == "cpus-per-gpu=12 ntasks-per-node=4");
   CHECK(added("-G a100:3 x") == "cpus-per-task=32 gpu-bind=none gpus-per-task=a100:1 ntasks=3");
   // The request is for more GPUs than exist, and is left for Slurm to refuse.
-  CHECK(added("-G a100:6 x") == "cpus-per-gpu=32");
+  CHECK(added("-G a100:6 x").empty());
   CHECK(added("--gres=gpu:a100:2 --exclusive x") == "cpus-per-task=64 ntasks-per-node=2");
   for (const std::string scope : {"user", "mcs", "topo"}) {
     CHECK(added("--gres=gpu:a100:2 --exclusive=" + scope + " x") == added("--gres=gpu:a100:2 x"));
@@ -89,7 +89,7 @@ TEST_CASE("what the user or the site chose is kept") {
                            {}, site, {}, {});
   CHECK(own.options.empty());
   CHECK(join(to_words(own.settings), " ") ==
-        "--keep-cpus --keep-gpus --keep-memory --keep-pmi --managed");
+        "--counted-tasks --keep-cpus --keep-gpus --keep-memory --keep-pmi --managed");
 }
 
 TEST_CASE("a job step takes its GPUs from its job, and fans out where the job is short of cores") {
@@ -134,6 +134,13 @@ TEST_CASE("every task finds the same CPUs, whatever its own mask") {
   CHECK(step_cpus(masks, {0, 1}) == topology::Indexes{0, 1, 4, 5});
   CHECK(step_cpus(masks, {4, 5}) == topology::Indexes{0, 1, 4, 5});
   CHECK(step_cpus({{"SLURM_CPU_BIND_TYPE", "none"}}, {2}) == topology::Indexes{2});
+}
+
+TEST_CASE("the step id that Slurm 26.05 gives a batch script makes no variable stale") {
+  Environment batch{{"SLURM_JOB_ID", "7"}, {"SLURM_STEP_ID", "-5"}, {"SLURM_NTASKS", "2"}};
+  CHECK(stale_variables(batch).empty());
+  batch["SLURM_STEP_NODELIST"] = "n1";  // The job was submitted from a job step.
+  CHECK(without(batch, stale_variables(batch)) == Environment{{"SLURM_JOB_ID", "7"}});
 }
 
 }  // namespace yoke::slurm

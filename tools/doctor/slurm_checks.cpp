@@ -240,7 +240,7 @@ Finding check_gres(const NodeState& state) {
 Finding check_isolation(const NodeState& state) {
   const auto granted = to_count(value_of(state.environment, "SLURM_GPUS_ON_NODE"));
   if (state.gpus.empty()) return {not_checked, "no NVIDIA driver lists a GPU"};
-  if (!granted || !state.environment.contains("SLURM_STEP_ID")) {
+  if (!granted || !slurm::names_a_step(state.environment)) {
     return {not_checked, "it shows only in a job step with GPUs"};
   }
   const auto open = std::ranges::count(state.gpus, true, &topology::DriverGpu::accessible);

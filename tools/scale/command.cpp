@@ -9,7 +9,7 @@
 #include "base/text.hpp"
 #include "slurm/program.hpp"
 #include "slurm/srun_command.hpp"
-#include "slurm/watch.hpp"
+#include "slurm/step_options.hpp"
 #include "tools/command_line.hpp"
 #include "tools/commands.hpp"
 #include "tools/scale/printing.hpp"
@@ -102,7 +102,7 @@ void validate_plan(const TrialPlan& plan) {
   command.emplace_back("program");
   const auto takes_value = [](const std::string& word) {
     return word == "--yoke-ranks-per-gpu" || word == "--yoke-max-restarts" ||
-           slurm::is_watch_option(word.substr(2));
+           slurm::is_step_option(word.substr(2));
   };
   for (const auto& [name, value, words] : slurm::parse_srun(command, takes_value).options) {
     if (name == "ntasks" || name == "gpus" || name == "gpus-per-task" ||
