@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import BUILD, on_test_hosts
+from harness import BUILD, on_test_hosts, torch_folder
 
 QUICK = "yoke doctor --json --no-all-reduce"
 
@@ -104,6 +104,12 @@ def test_the_interface_that_excluding_docker_leaves(slurm):
     assert re.search(
         r"failed +interface +NCCL takes lo, .* other nodes cannot reach\n +cure: ", done.out
     )
+
+
+def test_a_pytorch_that_cannot_be_read(shell):
+    assert str(Path(torch_folder())) in finding(shell.run(QUICK), "PyTorch")[1]
+    done = shell.run(f"unshare -rm sh -ec 'mount -t tmpfs none {torch_folder()}; {QUICK}'", 1)
+    assert "is gone, or unreadable" in finding(done, "PyTorch")[1]
 
 
 def test_locked_and_shared_memory(shell):

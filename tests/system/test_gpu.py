@@ -66,7 +66,8 @@ def test_the_doctor(gpu):
         each["check"]: each for each in json.loads(gpu.run("yoke doctor --json").out)["findings"]
     }
     assert checks["versions"]["status"] == checks["all-reduce"]["status"] == "ok"
-    assert "right on 2 ranks over nccl" in gpu.run(on_one_gpu(2, "yoke doctor")).out
+    out = gpu.run(on_one_gpu(2, "yoke doctor")).out
+    assert "right on 2 ranks over nccl" in out and "NCCL took" in out
 
 
 def test_a_bare_trainer_learns_on_every_gpu(gpu):

@@ -1,5 +1,6 @@
 // These tests run the checks that read the driver's and the PCI bus's files on fake trees.
 
+#include <algorithm>
 #include <cstring>
 
 #include "tests/unit/catch.hpp"
@@ -109,6 +110,36 @@ TEST_CASE("doctor: a node whose device is slow is named") {
   CHECK(diagnosis.all_reduce->bus_gigabytes == 15);
   CHECK(diagnosis.worst() == failed);
   CHECK(diagnosis.entries.back().finding.detail == "b copies to its device at 5 GB/s, against 20");
+}
+
+TEST_CASE("doctor: NCCL's sockets are a fault only beside an RDMA device") {
+  const auto judged = [](const std::string& member) {
+    const auto diagnosis = diagnose_step(
+        R"({"ranks": 1, "backend": "nccl", "bytes": 1, "seconds": 1, "latency_seconds": 1,
+        "members": [{"host": "a", "copy_speed": 1, "link_speed": 0, "findings": "", )" +
+        member + "}]}");
+    return std::ranges::find(diagnosis.entries, "NCCL network", &Entry::check)->finding;
+  };
+  CHECK(judged(R"("nccl_network": "IB", "has_rdma": true)").detail == "NCCL took IB");
+  CHECK(judged(R"("nccl_network": "Socket", "has_rdma": false)").status == ok);
+  CHECK(judged(R"("nccl_network": "Socket", "has_rdma": true)").status == warning);
+  CHECK(judged(R"("nccl_network": "", "has_rdma": true)").status == not_checked);
+}
+
+TEST_CASE("doctor: a PyTorch that is more private than yoke is named") {
+  using std::filesystem::perms;
+  const Scratch scratch;
+  scratch.write("home/torch/lib/libtorch_cpu.so", "");
+  const auto own = scratch.path() / "home/torch/lib/libtorch_cpu.so";
+  std::filesystem::permissions(scratch.path(), perms::all);
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(scratch.path())) {
+    std::filesystem::permissions(entry, perms::all);
+  }
+  CHECK(judge_pytorch("/bin/sh", "/bin/sh").status == ok);
+  std::filesystem::permissions(scratch.path() / "home", perms::owner_all);
+  CHECK(judge_pytorch("/bin/sh", own).status == warning);
+  CHECK_THAT(judge_pytorch("/bin/sh", own).detail, contains("is closed to other users"));
+  CHECK(judge_pytorch(own, own).status == ok);
 }
 
 }  // namespace yoke::tools

@@ -41,6 +41,10 @@ Finding check_pmix(const NodeState& state);
 Finding check_gres(const NodeState& state);
 Finding check_isolation(const NodeState& state);
 
+/// Judges whether those who can read yoke's `own` library can also read PyTorch's.
+Finding judge_pytorch(const std::filesystem::path& own, const std::filesystem::path& torch);
+Finding check_pytorch(const NodeState& state);
+
 /// Holds versions in CUDA's and NCCL's integer encodings.
 struct Versions {
   int driver_cuda = 0, runtime = 0, nccl = 0;

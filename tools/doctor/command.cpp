@@ -74,6 +74,7 @@ Diagnosis check_node(const Environment& environment) {
                                     {"PMIx", &check_pmix},
                                     {"gres.conf", &check_gres},
                                     {"versions", &check_versions},
+                                    {"PyTorch", &check_pytorch},
                                     {"isolation", &check_isolation},
                                     {"interface", &check_interface},
                                     {"locked memory", &check_locked_memory},
@@ -105,7 +106,7 @@ Words network_command(bool is_rank, bool on_cpus, const Environment& environment
 Finding network_failure(const std::optional<Captured>& answer) {
   auto message = fmt::format("it did not start, or did not end in {} s", network_limit.count());
   if (answer) message = trim(answer->err);
-  const char* cure = "fix the faults above, or try again with NCCL_DEBUG=INFO";
+  const char* cure = "fix the faults above, or run a job with NCCL_DEBUG=INFO";
   if (message.find("PMIx") != std::string::npos) {
     cure =
         "use yrun or --mpi=pmix; if PMIx itself fails, export PMIX_MCA_psec=native "

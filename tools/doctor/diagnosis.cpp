@@ -77,6 +77,23 @@ Finding compare_nodes(const Json& members) {
           "none copies at under half the median speed; to compare links takes three nodes and UCX"};
 }
 
+Finding judge_nccl_network(const Json& members) {
+  Words networks;
+  Words slow_hosts;
+  for (const auto& member : members) {
+    const std::string network = member.value("nccl_network", "");
+    const std::string host = member.at("host");
+    if (!network.empty() && std::ranges::count(networks, network) == 0) networks.push_back(network);
+    if (network == "Socket" && member.at("has_rdma") && std::ranges::count(slow_hosts, host) == 0) {
+      slow_hosts.push_back(host);
+    }
+  }
+  if (networks.empty()) return {not_checked, "the all-reduce did not run over NCCL"};
+  if (slow_hosts.empty()) return {ok, "NCCL took " + join(networks, " and ")};
+  return {warning, "NCCL took TCP sockets beside an RDMA device, on " + join(slow_hosts, ", "),
+          "install libibverbs or the fabric's NCCL plugin; check NCCL_IB_DISABLE and NCCL_IB_HCA"};
+}
+
 std::string describe_all_reduce(const AllReduceSpeed& speed) {
   if (speed.ranks == 1) {
     return fmt::format("{} starts; one rank has no bandwidth to measure", speed.backend);
@@ -150,6 +167,7 @@ Diagnosis diagnose_step(const std::string& printed) {
   speed.bus_gigabytes = speed.algorithm_gigabytes * 2 * (speed.ranks - 1) / speed.ranks;
   if (speed.ranks > 1) diagnosis.all_reduce = speed;
   diagnosis.entries.push_back({"all-reduce", {ok, describe_all_reduce(speed)}});
+  diagnosis.entries.push_back({"NCCL network", judge_nccl_network(result.at("members"))});
   diagnosis.entries.push_back({"slow nodes", compare_nodes(result.at("members"))});
   return diagnosis;
 }

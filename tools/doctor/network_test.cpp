@@ -2,15 +2,17 @@
 //
 // This is the part of yoke doctor that needs ranks. It is a separate program because it may hang or
 // be killed, and the doctor must still report. Rank 0 prints JSON with the all-reduce times, each
-// node's bandwidths and each node's YOKE_FINDINGS.
+// node's bandwidths, NCCL's network there and the node's YOKE_FINDINGS.
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstring>
 #include <iostream>
 
+#include "base/text.hpp"
 #include "runtime/comm/gpu_backend.hpp"
 #include "runtime/comm/ucx_transport.hpp"
 #include "yoke/telemetry.hpp"
@@ -148,7 +150,30 @@ double link_speed(World& world, const std::vector<int>& leaders) {
   return best;
 }
 
-int test(World& world) {
+/// NCCL has no call that names its network, but logs it. This returns the path of that log, which
+/// is a file in memory.
+std::string capture_nccl_log() {
+  auto path = fmt::format("/proc/self/fd/{}", memfd_create("nccl", MFD_CLOEXEC));
+  setenv("NCCL_DEBUG", "INFO", 1);
+  setenv("NCCL_DEBUG_SUBSYS", "INIT,NET", 1);
+  setenv("NCCL_DEBUG_FILE", path.c_str(), 1);
+  return path;
+}
+
+std::string nccl_network(const std::string& log_path) {
+  constexpr std::string_view mark = "Using network ";
+  const auto log = read_file(log_path).value_or("");
+  const auto at = log.rfind(mark);
+  if (at == std::string::npos) return "";
+  return log.substr(at + mark.size(), log.find('\n', at) - at - mark.size());
+}
+
+bool has_rdma() {
+  std::error_code error;
+  return !std::filesystem::is_empty("/sys/class/infiniband", error) && !error;
+}
+
+int test(World& world, const std::string& nccl_log) {
   const auto& members = world.members();
   std::vector<int> leaders;
   for (int rank = 0; rank < world.size(); ++rank) {
@@ -166,6 +191,8 @@ int test(World& world) {
   const char* findings = std::getenv("YOKE_FINDINGS");
   json mine{{"host", members[world.rank()].host},
             {"findings", findings == nullptr ? "" : findings}};
+  mine["nccl_network"] = nccl_network(nccl_log);
+  mine["has_rdma"] = has_rdma();
   mine["copy_speed"] = copy_speed(world);
   mine["link_speed"] = link_speed(world, leaders);
   for (const auto& theirs : world.gather(mine.dump())) {
@@ -178,5 +205,7 @@ int test(World& world) {
 }  // namespace
 
 int main(int argc, char** /*argv*/) {
-  return run({argc > 1 ? Device::cpu : Device::automatic, stall_timeout}, test);
+  const auto nccl_log = capture_nccl_log();
+  return run({argc > 1 ? Device::cpu : Device::automatic, stall_timeout},
+             [&](World& world) { return test(world, nccl_log); });
 }
