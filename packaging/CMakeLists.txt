@@ -55,7 +55,8 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/modulefile
 function(describe_program target name component)
   set(page ${CMAKE_CURRENT_BINARY_DIR}/${name}.1)
   add_custom_command(OUTPUT ${page}
-    COMMAND ${CMAKE_COMMAND} -Dprogram=$<TARGET_FILE:${target}>
+    COMMAND ${CMAKE_COMMAND} "-Demulator=${CMAKE_CROSSCOMPILING_EMULATOR}"
+            -Dprogram=$<TARGET_FILE:${target}>
             -Dsource=${CMAKE_CURRENT_SOURCE_DIR}/man/${name}.1.in
             -Dpage=${page} -P ${CMAKE_CURRENT_SOURCE_DIR}/man/fill_in.cmake
     DEPENDS ${target} man/${name}.1.in man/fill_in.cmake)
