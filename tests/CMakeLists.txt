@@ -7,12 +7,14 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
+set(environment "YOKE_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${YOKE_PYTHON_PATH}")
+
 function(add_system_test suite selection)
   add_test(NAME ${suite}
     COMMAND ${YOKE_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/system/${suite}
             -m "${selection}")
   set_tests_properties(${suite} PROPERTIES TIMEOUT 1200 PROCESSORS 2
-    ENVIRONMENT "YOKE_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${YOKE_PYTHON_PATH}" ${ARGN})
+    ENVIRONMENT "${environment}" ${ARGN})
 endfunction()
 
 add_executable(probe programs/probe.cpp)
@@ -21,6 +23,8 @@ add_executable(plain_rank programs/plain_rank.cpp)
 target_link_libraries(plain_rank PRIVATE yoke)
 add_library(other_plugin MODULE programs/other_plugin.cpp)
 target_include_directories(other_plugin SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
+add_library(pyxis_imitation MODULE programs/pyxis_imitation.cpp)
+target_include_directories(pyxis_imitation SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
 add_library(witness MODULE programs/witness.cpp)
 add_library(other_dlopen MODULE programs/other_dlopen.cpp)
 set_target_properties(other_dlopen PROPERTIES
@@ -28,7 +32,7 @@ set_target_properties(other_dlopen PROPERTIES
 
 if(YOKE_LAUNCH_TESTS)
   foreach(suite test_ways_of_asking.py test_site.py test_binding.py test_rendezvous.py test_watch.py
-      test_yrun.py)
+      test_yrun.py test_launchers.py test_gpus_of_a_rank.py)
     add_system_test(${suite} "not trainer and not namespaces" PROCESSORS 1)
   endforeach()
   return()
@@ -47,7 +51,8 @@ else()
     unit/lowering_test.cpp unit/scaling_test.cpp unit/settings_test.cpp unit/sharding_test.cpp
     unit/stored_state_test.cpp unit/discover_test.cpp unit/doctor_test.cpp unit/fuzz_test.cpp
     unit/gpus_test.cpp unit/kernels_test.cpp unit/plan_test.cpp unit/request_test.cpp
-    unit/spreadsheet_test.cpp unit/layout_test.cpp unit/verdict_test.cpp unit/watch_test.cpp)
+    unit/spreadsheet_test.cpp unit/layout_test.cpp unit/verdict_test.cpp unit/watch_test.cpp
+    unit/wrapped_test.cpp)
   target_link_libraries(unit_tests
     PRIVATE trainer_core trainer_models yoke_torch_formats yoke_tools yoke_watch ZLIB::ZLIB)
 endif()
@@ -109,14 +114,14 @@ if(TARGET nccl)
   add_library(nccl_stand_in MODULE
     programs/nccl_stand_in.cpp ${PROJECT_SOURCE_DIR}/runtime/comm/reduce.cpp)
   target_include_directories(nccl_stand_in PRIVATE ${PROJECT_SOURCE_DIR}/runtime/include)
-  target_link_libraries(nccl_stand_in PRIVATE nccl fmt::fmt Threads::Threads)
+  target_link_libraries(nccl_stand_in PRIVATE nccl fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 endif()
 
-set(slow test_browser.py test_chaos.py test_doctor.py test_home.py test_install.py test_manual.py
-  test_site.py test_slow.py test_soak.py test_time_limit.py test_verdict.py
-  test_watched_frameworks.py)
-set(waiting test_daemons.py test_rendezvous.py test_runtime.py test_site.py test_time_limit.py
-  test_watch.py test_ways_of_asking.py test_yrun.py)
+set(slow test_browser.py test_chaos.py test_containers.py test_doctor.py test_frameworks.py
+  test_home.py test_install.py test_manual.py test_site.py test_slow.py test_soak.py
+  test_time_limit.py test_verdict.py test_watched_frameworks.py)
+set(waiting test_containers.py test_daemons.py test_gpus_of_a_rank.py test_rendezvous.py
+  test_runtime.py test_site.py test_time_limit.py test_watch.py test_ways_of_asking.py test_yrun.py)
 # These compare the speeds of ranks or hold them to deadlines, so nothing may run beside them. The
 # soak test's tiny steps take ten times as long if its ranks must wait for their cores.
 set(alone test_chaos.py test_doctor.py test_soak.py test_verdict.py)
@@ -124,7 +129,7 @@ set(alone test_chaos.py test_doctor.py test_soak.py test_verdict.py)
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/system system/test_*.py)
 list(REMOVE_ITEM suites test_gpu.py)
 foreach(suite ${suites})
-  add_system_test(${suite} "not gpu")
+  add_system_test(${suite} "not gpu and not exhaustive")
 endforeach()
 set_tests_properties(${slow} PROPERTIES LABELS slow)
 set_tests_properties(${waiting} PROPERTIES PROCESSORS 1)
@@ -133,3 +138,6 @@ set_tests_properties(test_library.py test_manual.py test_install.py test_watched
   test_watched_ddp.py PROPERTIES COST 300)
 set_tests_properties(${alone} PROPERTIES RUN_SERIAL ON)
 add_system_test(test_gpu.py gpu LABELS gpu SKIP_REGULAR_EXPRESSION "^s+ +.100%.")
+add_test(NAME exhaustive CONFIGURATIONS Exhaustive
+  COMMAND ${YOKE_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/system -m exhaustive)
+set_tests_properties(exhaustive PROPERTIES TIMEOUT 3600 RUN_SERIAL ON ENVIRONMENT "${environment}")

@@ -40,17 +40,18 @@ emulated_package() {
   done
   for (( ; gpu < end; gpu++)); do
     printf '<object type="PCIDev" pci_busid="0000:%02x:00.0" ' $((gpu + 1))
-    echo 'pci_type="0302 [10de:0000] [0000:0000] 00"/>'
+    echo "pci_type=\"0302 [$vendor_id:0000] [0000:0000] 00\"/>"
   done
   echo '</object>'
 }
 
-# emulated_topology GPUS
+# emulated_topology GPUS [nvidia|amd]
 # The first half of the GPUs is near the second half of the cores. So a binding that merely counts
 # upwards shows up as wrong.
 # shellcheck disable=SC2048,SC2086
 emulated_topology() {
-  local gpus=$1 cores half
+  local gpus=$1 cores half vendor_id=10de
+  [[ ${2:-} != amd ]] || vendor_id=1002
   mapfile -t cores < <(usable_cores)
   half=$((${#cores[@]} / 2))
   echo '<?xml version="1.0" encoding="UTF-8"?>'

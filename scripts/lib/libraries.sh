@@ -10,10 +10,28 @@ declare -A conda_names=(
   [libexif-dev]=libexif
 )
 
+# `install_from_conda_forge FOLDER PACKAGE...` makes an environment there, unless it has them all.
+install_from_conda_forge() {
+  local home=$1 conda
+  shift
+  [[ ! -e $home/complete ]] || printf '%s\n' "$@" | grep -qvxFf "$home/complete" || return 0
+  conda=$(command -v micromamba || command -v mamba || command -v conda || echo "${CONDA_EXE:-}")
+  [[ -n $conda ]] ||
+    die 1 "cannot install what is missing: ${missing[*]:-$*} (Debian's names). Load their" \
+      "modules, ask an administrator, or put conda or micromamba on your PATH" \
+      "and they come from conda-forge"
+  say "about to install from conda-forge in $home: $*"
+  rm -rf "$home"
+  mkdir -p "$cache"
+  "$conda" create --yes --prefix "$home" --override-channels --channel conda-forge "$@" \
+    >"$home.log" 2>&1 || die 1 "$(basename "$conda") failed; see $home.log"
+  printf '%s\n' "$@" >"$home/complete"
+}
+
 # Installs the packages in $missing, empties that list, and adds their folder to $prefixes and
 # $PATH. It does nothing unless conda-forge has all of them.
 get_missing_from_conda() {
-  local home=$cache/libraries wanted=() rest=() package conda
+  local home=$cache/libraries wanted=() rest=() package
   for package in "${missing[@]}"; do
     if [[ -v conda_names[$package] ]]; then
       wanted+=("${conda_names[$package]}")
@@ -22,20 +40,7 @@ get_missing_from_conda() {
     fi
   done
   ((${#wanted[@]} > 0 && ${#rest[@]} == 0)) || return 0
-  if [[ ! -e $home/complete ]] || printf '%s\n' "${wanted[@]}" | grep -qvxFf "$home/complete"; then
-    conda=$(command -v micromamba || command -v mamba || command -v conda || echo "${CONDA_EXE:-}")
-    [[ -n $conda ]] ||
-      die 1 "cannot install what is missing: ${missing[*]} (Debian's names). Load their modules," \
-        "ask an administrator, or put conda or micromamba on your PATH" \
-        "and they come from conda-forge"
-    say "about to install from conda-forge in $home: ${wanted[*]}"
-    rm -rf "$home"
-    mkdir -p "$cache"
-    "$conda" create --yes --prefix "$home" --override-channels --channel conda-forge \
-      "${wanted[@]}" >"$home.log" 2>&1 ||
-      die 1 "$(basename "$conda") failed; see $home.log"
-    printf '%s\n' "${wanted[@]}" >"$home/complete"
-  fi
+  install_from_conda_forge "$home" "${wanted[@]}"
   prefixes+=("$home")
   PATH=$home/bin:$PATH
   missing=()

@@ -12,6 +12,7 @@ need() {
 
 has_program() { command -v "$1"; }
 has_header() { echo "#include <$1>" | "${CXX:-c++}" -std=c++20 -E -x c++ "${@:2}" -; }
+has_library() { ldconfig -p | grep -F "$1 "; }
 has_package() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
 is_packaged() { dpkg-query -S "$(command -v "$1")" >/dev/null 2>&1; }
 

@@ -58,11 +58,12 @@ install_test_packages() {
 print(version("torch").split(".")[1])')
   python_tag=$("$python" -c 'import sys; print(sys.implementation.cache_tag)')
   test_packages=$cache/test-packages-torch2.$minor-$python_tag
-  [[ ! -e $test_packages/complete || ! -d $test_packages/lightning ]] || return 0
+  [[ ! -e $test_packages/complete || ! -d $test_packages/jax ]] || return 0
   local names="pytest, NumPy, Pillow, safetensors, TensorBoard, transformers, Accelerate,"
-  names+=" Lightning and torchvision"
+  names+=" Lightning, JAX, mpi4py and torchvision"
   say "about to install $names in $test_packages"
-  "${install[@]}" --target "$test_packages" pytest numpy pillow safetensors tensorboard transformers
+  "${install[@]}" --target "$test_packages" pytest numpy pillow safetensors tensorboard \
+    transformers jax mpi4py
   # Up to PyTorch 2.14, each release has a torchvision of its own. The torchvision of 2.14 serves
   # later releases too.
   "${install[@]}" --target "$test_packages" --no-deps "torchvision<0.$((minor + 16))"

@@ -36,7 +36,7 @@ node_lines() {
     # Slurm sets the GPU variables only for device files.
     device=${devices[gpu]:-$dir/dev/gpu$gpu}
     [[ -e $device ]] || ln -s /dev/null "$device"
-    echo "NodeName=$name Name=gpu Type=$gpu_type File=$device Flags=nvidia_gpu_env" \
+    echo "NodeName=$name Name=gpu Type=$gpu_type File=$device Flags=${vendor}_gpu_env" \
       >>"$dir/gres.conf"
   done
   ((count == 0)) || resources="Gres=gpu:$gpu_type:$count"

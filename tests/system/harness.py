@@ -11,12 +11,16 @@ import tempfile
 import time
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("YOKE_BUILD", ROOT / "build"))
 PROBE = BUILD / "tests/probe"
 FASHION = Path(os.environ.get("YOKE_TEST_DATA", "/usr/share/datasets/fashion-mnist"))
 TINY = "--model mlp --data synthetic:1x8x8:4:512"
 ACCOUNT = r"\w+: (world |model |batch |rate  |out   |resume|time  |cause |cure  |done  |saved ) "
+# The best type of --mpi that this Slurm has.
+MPI = os.environ.get("YOKE_TEST_MPI", "pmix")
 WEIGHTS = "trainer: weights "
 # Before a program: NCCL then takes the private cluster's nodes for different machines.
 AS_HOSTS = """sh -c 'NCCL_HOSTID=$SLURMD_NODENAME exec "$@"' sh"""
@@ -50,6 +54,11 @@ def on_test_hosts(count, command):
     # From its own network namespace, a program could not tell the watch that it needs none.
     yrun = f"yrun --yoke-local --yoke-watch=off -n{count}"
     return f"unshare -rn sh -c '{network} && exec {yrun} {wrapper} {command}'"
+
+
+def exhaustive(*values):
+    """Returns a case of a parametrized test that only scripts/test --exhaustive runs."""
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
 
 
 def wait_until(condition, seconds=PATIENCE):
@@ -238,6 +247,41 @@ def digest(result):
 
 def column(ranks, name):
     return [rank["env"].get(name) for rank in ranks]
+
+
+def check_world(ranks, per_node):
+    """Checks that the ranks form one world, with so many on each node and a GPU each."""
+    size = len(ranks)
+    assert [rank["rank"] for rank in ranks] == list(range(size))
+    assert {rank["size"] for rank in ranks} == {size}
+    nodes = {}
+    for rank in ranks:
+        variables = rank["env"]
+        nodes.setdefault(variables["SLURMD_NODENAME"], []).append(variables)
+        assert (
+            variables["RANK"]
+            == variables["SLURM_PROCID"]
+            == variables.get("PMIX_RANK", variables["RANK"])
+        )
+        assert variables["WORLD_SIZE"] == variables["SLURM_NTASKS"]
+        assert variables["LOCAL_RANK"] == variables["SLURM_LOCALID"] == variables["YOKE_DEVICE"]
+        assert variables["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
+    assert [len(nodes[name]) for name in sorted(nodes)] == per_node
+    for here in nodes.values():
+        assert len({variables["YOKE_GPU"] for variables in here}) == len(here)
+        for variables in here:
+            assert (
+                int(variables["LOCAL_WORLD_SIZE"])
+                == len(here)
+                == len(variables["CUDA_VISIBLE_DEVICES"].split(","))
+            )
+    assert len({(rank["env"]["MASTER_ADDR"], rank["env"]["MASTER_PORT"]) for rank in ranks}) == 1
+
+
+def with_python(shell):
+    """Returns a PATH that has the tests' Python first, and its packages' programs."""
+    folders = [Path(sys.executable).parent, Path(setting("YOKE_PYTHON_PATH"), "bin")]
+    return {"PATH": ":".join([*map(str, folders), shell.environment["PATH"]])}
 
 
 def trainer_pids():

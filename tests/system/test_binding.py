@@ -7,7 +7,7 @@ import json
 import os
 
 import pytest
-from harness import BUILD, ROOT, column
+from harness import BUILD, MPI, ROOT, column
 
 PROBES = "--plugin-args programs=probe"
 PREFERRED, BOUND = 1, 2  # These are the kernel's memory policies.
@@ -25,7 +25,7 @@ def halves(cluster):
         "srun --gres=gpu:2 probe",
         "srun --yoke --gres=gpu:2 where",
         "srun -n1 --gres=gpu:2 probe",
-        "srun --yoke=off -n2 --exclusive --mpi=pmix --gres=gpu:2 -c $(($(nproc) / 2)) probe",
+        f"srun --yoke=off -n2 --exclusive --mpi={MPI} --gres=gpu:2 -c $(($(nproc) / 2)) probe",
         "yrun --gres=gpu:2 where",
         "yrun --yoke-local where",
         "probe",

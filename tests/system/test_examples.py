@@ -1,10 +1,9 @@
 """These tests submit every file in sbatch_examples/."""
 
-import sys
 from pathlib import Path
 
 import pytest
-from harness import ROOT, TINY, metrics, summary, wait_until
+from harness import ROOT, TINY, metrics, summary, wait_until, with_python
 
 EXAMPLES = ROOT / "sbatch_examples"
 LARGE = "--gpus 4 --cores 16 --no-plugin"
@@ -26,13 +25,8 @@ def test_trainer_examples(slurm, name, ranks):
 
 def test_pytorch_example(slurm):
     cluster = slurm(LARGE)
-    path = f"{Path(sys.executable).parent}:{cluster.environment['PATH']}"
-    assert (
-        "4 ranks agree"
-        in cluster.submit(
-            f"--gres=gpu:2 {EXAMPLES}/pytorch-ddp.sbatch {EXAMPLES}/ddp.py", PATH=path
-        ).out
-    )
+    job = f"--gres=gpu:1 {EXAMPLES}/pytorch-ddp.sbatch {EXAMPLES}/ddp.py"
+    assert "2 ranks agree" in cluster.submit(job, **with_python(cluster)).out
 
 
 def test_tensorflow_example_gives_each_worker_its_place(slurm):

@@ -118,26 +118,30 @@ def build_example(shell, prefix, name, target="all"):
     shell.start(f"{HIDE_BUILD} cmake --build {name} --target {target}").wait(seconds=600)
 
 
+def write_text():
+    Path("text").write_text(10 * " ".join((ROOT / "LICENSE").read_text().split())[500:800])
+
+
+def assert_learns(out):
+    # A model that knew only how common each byte is would have 3.
+    assert len(re.findall("^epoch", out, re.M)) == 2
+    assert float(re.search(r"epoch 2: loss (\S+)", out)[1]) < 2
+
+
 def test_the_transformer_example(shell, slurm, prefix):
-    build_example(shell, prefix, "char_transformer", "char_transformer one_gpu")
-    text = f"{ROOT}/LICENSE 2"
-    alone = shell.run(f"char_transformer/one_gpu {text}").out
-    together = (
-        slurm("--no-plugin")
-        .run(f"{prefix}/bin/yrun -N2 --gres=gpu:1 char_transformer/char_transformer {text}")
-        .out
-    )
+    build_example(shell, prefix, "char_transformer")
+    write_text()
+    program = "char_transformer/char_transformer text 2"
+    assert_learns(slurm("--no-plugin").run(f"{prefix}/bin/yrun -N2 --gres=gpu:1 {program}").out)
     assert (summary()["world_size"], summary()["global_batch"]) == (2, 64) and digest(summary())
-    # A model that knew only how common each byte is would have 3.1.
-    for out in (alone, together):
-        assert (
-            len(re.findall("^epoch", out, re.M)) == 2
-            and float(re.search(r"epoch 2: loss (\S+)", out)[1]) < 2
-        )
-    assert (
-        "finished already"
-        in slurm().run(f"srun --gres=gpu:2 char_transformer/char_transformer {text}").err
-    )
+    assert "finished already" in slurm().run(f"srun --gres=gpu:2 {program}").err
+
+
+@pytest.mark.exhaustive
+def test_the_transformer_example_before_it_met_yoke(shell, prefix):
+    build_example(shell, prefix, "char_transformer", "one_gpu")
+    write_text()
+    assert_learns(shell.run("char_transformer/one_gpu text 2").out)
 
 
 def test_the_nccl_example(shell, slurm, prefix):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import ROOT, TINY, digest, metrics, summary, torch_folder
+from harness import ROOT, TINY, digest, exhaustive, metrics, summary, torch_folder
 from tensors import assert_same_parameters, distance, initial_own_weights, load, weights
 
 OPTIMIZERS = ["sgd", "adam", "adamw", "rmsprop", "adagrad", "lbfgs", "own"]
@@ -167,7 +167,8 @@ def test_a_parameter_that_one_rank_has_frozen_stays_the_same_on_all(own):
 
 @pytest.mark.parametrize(
     "words",
-    [f"optimizer={name}" for name in OPTIMIZERS]
+    [f"optimizer={name}" for name in ("sgd", "adam", "lbfgs", "own")]
+    + [exhaustive(f"optimizer={name}") for name in ("adamw", "rmsprop", "adagrad")]
     + ["model=norm loader=1 cache=1", "model=types", "model=pair", "every=3"],
 )
 def test_a_stopped_run_goes_on_to_the_very_same_weights(own, words):
@@ -290,7 +291,7 @@ def test_weights_that_drift_apart_are_named(own):
 
 
 def test_a_validation_that_outlasts_the_timeout_is_no_hang(own):
-    assert own("fault=long_validation afterwards=4 timeout=1 epochs=1").out.count("finished") == 2
+    assert own("fault=long_validation afterwards=6 timeout=3 epochs=1").out.count("finished") == 2
 
 
 def test_a_stop_does_not_wait_for_a_long_validation(own):

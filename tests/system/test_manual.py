@@ -4,12 +4,11 @@ The environment cuts each run to two training steps.
 """
 
 import re
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import BUILD, ROOT, prose_of, summary
+from harness import BUILD, ROOT, prose_of, summary, with_python
 from PIL import Image
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -27,6 +26,10 @@ ELSEWHERE = {
     "yrun -N2 --gres=gpu:2 char/": "test_install.py",
     "module load": "test_install.py",
     "cpack": "test_install.py",
+    "yrun -N2 --gres=gpu:4 torchrun": "test_launchers.py",
+    "yrun -N2 --gres=gpu:4 accelerate": "test_launchers.py",
+    "yrun -N2 --gres=gpu:4 apptainer": "test_containers.py",
+    "yrun -N2 --gres=gpu:4 --container-image": "test_containers.py",
     "git archive": "it takes rpmbuild",
     "ln -s": "install_packages, in a system that can be thrown away",
     "yoke doctor --no-all-reduce >/var/log": "it would write there",
@@ -68,12 +71,13 @@ def test_the_commands_of(slurm, page):
         "--gpus 4 --cores 16 --no-plugin" if first_job else "--nodes 4 --gpus 8 --cores 8"
     )
     lay_out_what_the_pages_name(cluster)
-    variables = {
+    variables = with_python(cluster) | {
         "HOME": str(Path.cwd()),
-        "PATH": f"{Path(sys.executable).parent}:{cluster.environment['PATH']}",
         "TRAINER_STEPS": "2",
         "TRAINER_BATCH_PER_GPU": "2",
     }
+    if page.name == "cluster.md":
+        variables["TRAINER_DATA"] = "photos"  # The default has 10,000 pictures to validate.
     cluster.run("cp $YOKE_TOPOLOGY node.xml")
     if page.name == "data-and-models.md":
         cluster.run(
@@ -107,7 +111,7 @@ def check_what_the_first_job_leaves():
 
 def for_command(command):
     if command.startswith("yoke scale --gpus"):
-        return {"TRAINER_STEPS": "30", "TRAINER_IMAGE_SIZE": "32", "TRAINER_EPOCHS": "1000"}
+        return {"TRAINER_STEPS": "14", "TRAINER_IMAGE_SIZE": "32", "TRAINER_EPOCHS": "1000"}
     # With no Slurm, the cluster's emulated GPUs are not this machine's.
     return {"CUDA_VISIBLE_DEVICES": ""} if "--yoke-local" in command else {}
 

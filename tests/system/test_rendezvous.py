@@ -1,11 +1,12 @@
 """These tests check how tasks and ranks meet where Slurm's PMIx is missing or broken."""
 
+import os
 import re
 import socket
 from pathlib import Path
 
 import pytest
-from harness import TINY, column, digest, summary, wait_until
+from harness import MPI, TINY, column, digest, summary, wait_until
 from watching import TWO_NODES, listening_port
 
 NO_PMIX = "--no-pmix --plugin-args programs=probe,trainer"
@@ -43,6 +44,21 @@ def test_the_trainer_learns_the_same_without_pmix(slurm):
     for out, options in (("pmix", ""), ("tcp", NO_PMIX)):
         slurm(options).run(f"srun {TWO_NODES} trainer {TINY} --steps 5 --out {out}")
     assert digest(summary("pmix")) == digest(summary("tcp")) and summary("tcp")["world_size"] == 4
+
+
+def test_one_node_without_pmix_keeps_what_the_user_asked_of_each_task(slurm):
+    cluster = slurm(NO_PMIX)
+    done = cluster.run("yrun -l --gres=gpu:2 sh -c 'echo $RANK; probe collectives >&2'")
+    assert sorted(done.out.splitlines()) == ["0: 0", "1: 1"] and "2 ranks agree" in done.err
+    cpus = sorted(os.sched_getaffinity(0))[:2]
+    ranks = cluster.run(f"yrun --gres=gpu:2 --cpu-bind=map_cpu:{cpus[0]},{cpus[1]} probe").ranks()
+    assert [rank["cpus"] for rank in ranks] == [[cpu] for cpu in cpus]
+
+
+def test_a_second_program_on_plain_sruns_pmi_is_told_why_it_cannot_start(slurm):
+    step = f"srun -K --yoke=off --mpi=pmi2 -n4 {TWO_NODES} sh -c 'probe && sleep 1 && probe'"
+    done = slurm(NO_PMIX).run(step, None)
+    assert len(done.ranks()) == 4 and "serves only a task's first program" in done.messages[0]
 
 
 def test_plain_srun_with_no_way_to_meet_names_the_cure(slurm):
@@ -102,11 +118,14 @@ def test_a_stranger_gets_nothing_from_the_hub_and_does_not_keep_the_ranks_out(sl
 @pytest.mark.parametrize("launcher", ["yrun", "srun --yoke"])
 def test_a_program_that_has_pmix_gets_no_secret(slurm, launcher):
     ranks = slurm().run(f"{launcher} {TWO_NODES} where").ranks()
-    assert column(ranks, "YOKE_GATE") == [None] * 4
+    assert [gate is None for gate in column(ranks, "YOKE_GATE")] == [MPI == "pmix"] * 4
     slurm().run(f"{launcher} {TWO_NODES} sh -c 'test -z $SLURM_YOKE_SECRET'")
 
 
 def test_a_pmix_that_cannot_start_is_named_in_bounded_time(slurm):
     # The server offers no store of this name. PMIx 4 then waits for ever, and PMIx 5 fails.
     running = slurm().start("PMIX_MCA_gds=ds21 yrun -N2 --gres=gpu:1 where")
-    running.wait(1, seconds=40).says("cannot reach the PMIx server", "with PMIX_MCA_gds=ds21")
+    if MPI == "pmix":
+        running.wait(1, seconds=40).says("cannot reach the PMIx server", "with PMIX_MCA_gds=ds21")
+    else:
+        assert len(running.wait().ranks()) == 2

@@ -198,6 +198,30 @@ def test_a_partition_between_two_hosts(shell):
     assert running.messages and all("frozen or cut off" in message for message in running.messages)
 
 
+def transports(done):
+    """Returns the transports that UCX logs as carrying tagged messages between ranks."""
+    return set(re.findall(r"tag\((\w+)/", done.out + done.err)) - {"self"}
+
+
+def test_a_sites_ucx_conf_chooses_the_transports(shell):
+    command = "yrun --yoke-local -n2 probe collectives"
+    assert "sysv" in transports(shell.run(command, UCX_LOG_LEVEL="info"))
+    Path("ucx.conf").write_text("UCX_TLS=tcp,self\n")
+    done = shell.run(command, UCX_LOG_LEVEL="info", UCX_CONFIG_DIR=str(Path.cwd()))
+    assert transports(done) == {"tcp"}
+
+
+def test_ranks_on_different_machines_use_only_transports_that_report_a_failure(shell):
+    # yoke tells machines apart by their boot ids. Each rank shows UCX the real one again.
+    Path("rank").write_text(
+        "echo $RANK-0-0-0-0 >id$RANK; mount --bind id$RANK /proc/sys/kernel/random/boot_id\n"
+        'exec probe "$@"'
+    )
+    step = "unshare -r yrun --yoke-local --yoke-watch=off -n3 unshare -m sh rank"
+    assert "3 ranks agree" in shell.run(f"{step} collectives").out
+    shell.run(f"{step} exit", 1).says("rank 1 on")
+
+
 def test_a_program_that_reports_no_progress_is_not_stuck(shell):
     shell.run("yrun --yoke-local -n3 plain_rank sleep")
 
@@ -255,6 +279,19 @@ def test_the_real_nccl_id_reaches_every_rank(stand_in):
 def test_nccl_registers_no_buffers_in_a_capture_unless_the_user_says_so(stand_in, given, value):
     done = stand_in("-w n1 --gres=gpu:2", "collectives", **given)
     assert re.findall("NCCL_GRAPH_REGISTER=(.*)", done.log) == [value] * 2
+
+
+def test_ranks_fall_back_together_when_one_abandons_its_capture(stand_in):
+    step = ("--yoke-local", "capture --timeout=2")
+    done = stand_in(*step, CUDA_VISIBLE_DEVICES="0,1,2")
+    assert done.out == "captured 0, and the eager sum is 3\n" * 3
+    # With NCCL's own default, the other ranks never leave their capture.
+    assert not stand_in(*step, 1, CUDA_VISIBLE_DEVICES="0,1,2", NCCL_GRAPH_REGISTER="1").out
+
+
+def test_the_doctor_names_the_network_in_nccls_log(stand_in):
+    done = stand_in("-w n1 --gres=gpu:2", "", program="sh -c 'yoke doctor'")
+    assert re.search(r"NCCL network +NCCL took (Socket|TCP sockets)", done.out)
 
 
 def test_a_plain_program_gets_a_communicator_of_its_own_on_its_gpu(stand_in):
@@ -319,8 +356,10 @@ def test_nccl_has_deadlines(stand_in, fault, verdict):
     assert fault == "init-hangs" or done.log.count("abort") == 2
 
 
-def test_a_rank_that_stalls_is_named_while_the_others_wait_in_nccl(stand_in):
-    stand_in("--yoke-local", "stall --timeout=2", 1, CUDA_VISIBLE_DEVICES="0,1,2").says(
+# A trial of UCX that was left waiting would make the stalled rank look as if it waited for others.
+@pytest.mark.parametrize("fault", ["", "ucx-silent"])
+def test_a_rank_that_stalls_is_named_while_the_others_wait_in_nccl(stand_in, fault):
+    stand_in("--yoke-local", "stall --timeout=2", 1, fault, CUDA_VISIBLE_DEVICES="0,1,2").says(
         "rank 1 on", "has made no progress"
     )
     wait_until(lambda: Path("log").read_text().count("abort") == 3)

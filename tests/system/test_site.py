@@ -198,7 +198,7 @@ def test_job_steps_that_it_does_not_act_on_are_the_same_with_and_without_it(slur
     Path("look").chmod(0o755)
     # These variables are Slurm's own, and differ from one job or cluster to the next.
     varying = re.compile(
-        r"SLURM_\w*(JOB_?ID|PORT|_PID|CONF|_TIME|CLUSTER)=|(YOKE_TOPOLOGY|PWD|OLDPWD)="
+        r"SLURM_\w*(JOB_?ID|SLUID|PORT|_PID|CONF|_TIME|CLUSTER)=|(YOKE_TOPOLOGY|PWD|OLDPWD)="
     )
     conf = "--conf PrologFlags=contain --conf LaunchParameters=use_interactive_step"
 
@@ -229,5 +229,5 @@ def test_job_steps_that_it_does_not_act_on_are_the_same_with_and_without_it(slur
         return found
 
     without = seen("--no-plugin")
-    assert "SLURM_STEP_ID=4294967290" in without["interactive"]
+    assert {"SLURM_STEP_ID=4294967290", "SLURM_STEP_ID=-6"} & set(without["interactive"])
     assert seen("") == without

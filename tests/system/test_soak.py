@@ -38,6 +38,7 @@ def test_memory_and_descriptors_stay_flat_over_50000_steps(shell):
     assert late[1] == pytest.approx(early[1], abs=2)  # a save may be under way
 
 
+@pytest.mark.exhaustive
 def test_a_folder_of_imagenets_size_streams_in_bounded_memory(shell):
     for label in range(1000):
         folder = f"data/n{label:08}"

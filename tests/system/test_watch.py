@@ -65,9 +65,10 @@ def test_a_failure_is_heard_across_two_levels_of_the_tree(slurm):
 @pytest.mark.namespaces
 def test_a_kill_is_put_down_to_memory_only_if_the_kernel_has_counted_one(shell):
     # A file stands in for the kernel's counter, since a real shortage could hit any process.
+    # It is rewritten in place, because the kernel's file is never empty.
     for count, named in ((7, False), (8, True)):
         Path("vmstat").write_text("pgfault 1\noom_kill 7\nswap_ra 0\n")
-        rank = f'sleep 1; printf "pgfault 1\\noom_kill {count}\\n" > vmstat; kill -KILL $$'
+        rank = f'sleep 1; printf "pgfault 1\\noom_kill {count}\\n" 1<> vmstat; kill -KILL $$'
         Path("job").write_text(
             f"mount --bind vmstat /proc/vmstat; yrun --yoke-local sh -c '{rank}'"
         )

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import is_alive, summary
+from harness import exhaustive, is_alive, summary
 from watching import RANK_2, SCRIPT, TWO_NODES, findings, last_line, start
 
 YRUN = f"yrun {TWO_NODES}"
@@ -17,7 +17,7 @@ YRUN = f"yrun {TWO_NODES}"
     [
         # The script destroys its process group on the way out, so the others may fail sooner.
         ("raise", 1, f"yoke: {RANK_2} failed with ValueError: a made-up fault, in watched.py:"),
-        ("crash", 139, f"yoke: {RANK_2} was ended by signal 11"),
+        exhaustive("crash", 139, f"yoke: {RANK_2} was ended by signal 11"),
         ("leave", 1, f"yoke: {RANK_2} exited with 0 while the others still needed it"),
         ("shape", 134, f"{RANK_2} had given another shape, float [100000], than the float [3]"),
     ],
@@ -32,7 +32,9 @@ def test_the_last_line_names_the_rank_at_fault(slurm, fault, status, words):
         (YRUN, "sleep", r"they wait in all-reduce \d+, which it has not reached", "load_shard"),
         (f"srun {TWO_NODES}", "gil", "which it has not reached", "commit_fault, with the GIL held"),
         ("yrun -N2 -n2 --gres=gpu:2", "late", "they wait in init_process_group", "load_shard"),
-        (YRUN, "broadcast", r"all-reduce \d+, but it is in a different collective, broad", "cast"),
+        exhaustive(
+            YRUN, "broadcast", r"all-reduce \d+, but it is in a different collective, broad", "cast"
+        ),
     ],
 )
 def test_the_rank_that_the_others_wait_for_is_named(slurm, launcher, fault, finding, place):

@@ -1,6 +1,7 @@
 """These tests cause the faults under Lightning and the Hugging Face Trainer, on two nodes.
 
-The frameworks are slow to import, so one job step lives through all the faults that can pass.
+The frameworks are slow to import, so one job step lives through all the faults that can pass. The
+other faults are caused under plain DDP in every run of the tests, and here only on request.
 """
 
 import re
@@ -9,13 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from harness import summary, wait_until
+from harness import exhaustive, summary, wait_until
 from watching import RANK_2, TWO_NODES, findings, frozen, last_line, node_of, start
 
 YRUN = "yrun -N2 --gres=gpu:1"
 RANK_1 = r"rank 1 on n2 \(GPU 0000:01:00.0\)"
 
-pytestmark = pytest.mark.parametrize("framework", ["lightning", "transformers"])
+pytestmark = pytest.mark.parametrize("framework", ["lightning", exhaustive("transformers")])
 
 
 @contextmanager
@@ -50,17 +51,20 @@ def test_faults_that_pass_are_named_in_turn_and_term_lets_the_script_save(slurm,
     assert (summary()["status"], summary()["stragglers"]) == ("stopped", [1])
 
 
+@pytest.mark.exhaustive
 def test_an_exception_is_named(slurm, framework):
     done = start(slurm(), YRUN, f"{framework} raise").wait(1)
     assert re.match(f"yoke: {RANK_1} failed with ValueError: a made-up fault", last_line(done))
 
 
+@pytest.mark.exhaustive
 def test_another_shape_is_named(slurm, framework):
     # Gloo aborts a rank, so this takes four, of which enough survive to tell their shapes.
     done = start(slurm(), f"yrun {TWO_NODES}", f"{framework} shape").wait(134)
     assert f"{RANK_2} had given another shape, float [100000]" in last_line(done)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("fault", "finding"),
     [

@@ -1,7 +1,7 @@
 """However the GPUs are asked for, each gets exactly one rank."""
 
 import pytest
-from harness import PROBE, column
+from harness import MPI, PROBE, check_world, column
 
 # Nodes of four and two GPUs, with two cores for each GPU of the first.
 UNEVEN = "--gpus 4,2 --cores 8 --plugin-args programs=probe"
@@ -25,34 +25,6 @@ WAYS = {
     "-N2 -n4 --gres=gpu:2 -m cyclic": [2, 2],
     "-G6 -n6": [4, 2],
 }
-
-
-def check_world(ranks, per_node):
-    size = len(ranks)
-    assert [rank["rank"] for rank in ranks] == list(range(size))
-    assert {rank["size"] for rank in ranks} == {size}
-    nodes = {}
-    for rank in ranks:
-        variables = rank["env"]
-        nodes.setdefault(variables["SLURMD_NODENAME"], []).append(variables)
-        assert (
-            variables["RANK"]
-            == variables["SLURM_PROCID"]
-            == variables.get("PMIX_RANK", variables["RANK"])
-        )
-        assert variables["WORLD_SIZE"] == variables["SLURM_NTASKS"]
-        assert variables["LOCAL_RANK"] == variables["SLURM_LOCALID"] == variables["YOKE_DEVICE"]
-        assert variables["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
-    assert [len(nodes[name]) for name in sorted(nodes)] == per_node
-    for here in nodes.values():
-        assert len({variables["YOKE_GPU"] for variables in here}) == len(here)
-        for variables in here:
-            assert (
-                int(variables["LOCAL_WORLD_SIZE"])
-                == len(here)
-                == len(variables["CUDA_VISIBLE_DEVICES"].split(","))
-            )
-    assert len({(rank["env"]["MASTER_ADDR"], rank["env"]["MASTER_PORT"]) for rank in ranks}) == 1
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -182,10 +154,10 @@ def test_the_plugin_refuses_in_one_message_to_add_ranks_to_another_program(slurm
 def test_tasks_never_train_alone(slurm):
     cluster = slurm("--gpus 4,2 --cores 8 --no-plugin")
     assert [rank["size"] for rank in cluster.run("srun -N1 -n4 probe").ranks()] == [4] * 4
-    check_world(cluster.run("srun --mpi=pmix -n6 --gpus-per-task=1 probe").ranks(), [4, 2])
+    check_world(cluster.run(f"srun --mpi={MPI} -n6 --gpus-per-task=1 probe").ranks(), [4, 2])
     check_world(cluster.run("srun -N1 -n3 --gpus-per-task=1 probe").ranks(), [3])
-    cluster.run("srun -N2 -n4 probe", 2).says("--mpi=pmix")
-    cluster.run("srun -N2 --gres=gpu:2 probe", 2).says("--mpi=pmix")
+    cluster.run("srun -N2 -n4 probe", 2).says(f"--mpi={MPI}")
+    cluster.run("srun -N2 --gres=gpu:2 probe", 2).says(f"--mpi={MPI}")
     cluster.batch("-N2 --gres=gpu:2", "probe", 2).says("2 nodes", "yrun probe")
     cluster.run("salloc --gres=gpu:2 probe", 2).says("login node")
     cluster.run("srun -n2 yrun probe", 2).says("in place of srun")
@@ -207,7 +179,7 @@ def test_a_batch_script_or_a_shell_runs_on_its_own_gpus(slurm):
 
 def test_variables_from_another_jobs_step_are_dropped(slurm):
     cluster = slurm("--plugin-args programs=probe")
-    cluster.run("srun -n1 --cpu-bind=map_cpu:0 --mpi=pmix bash -c 'export -p > stale'")
+    cluster.run(f"srun -n1 --cpu-bind=map_cpu:0 --mpi={MPI} bash -c 'export -p > stale'")
     stale = "source <(grep -E 'SLURM_(STEP|CPU_BIND|NTASKS|NPROCS)|PMIX_' stale)"
     for launcher in ("", "srun", "yrun"):
         ranks = cluster.batch("--gres=gpu:2 --cpus-per-gpu=1", f"{stale}; {launcher} probe").ranks()
@@ -236,7 +208,7 @@ def test_ranks_get_the_rest_of_torchruns_variables(slurm):
     assert sorted(done.out.splitlines()) == [f"{number}/4 default 2 ." for number in range(4)]
 
 
-@pytest.mark.parametrize("launcher", ["yrun", "srun --mpi=pmix -n4"])
+@pytest.mark.parametrize("launcher", ["yrun", "srun --mpi=pmix -n4"] if MPI == "pmix" else ["yrun"])
 def test_a_script_runs_one_program_after_another_as_the_same_ranks(slurm, launcher):
     done = slurm(UNEVEN).run(f"{launcher} -N2 --gres=gpu:2 sh -c 'probe && probe'")
     assert [rank["rank"] for rank in done.ranks()] == [0, 0, 1, 1, 2, 2, 3, 3]

@@ -73,14 +73,6 @@ def test_a_dry_run_prints_a_command_that_a_shell_can_run(slurm):
     assert sorted(cluster.run(command).out.split()) == ["0's", "1's"]
 
 
-@pytest.mark.parametrize(
-    "launcher",
-    ["torchrun --nproc-per-node=2", "python3 -m torch.distributed.run", "accelerate launch"],
-)
-def test_another_launcher_is_refused_with_what_to_type(shell, launcher):
-    shell.run(f"yrun --yoke-local {launcher} train.py --lr 1", 2).says("python train.py --lr 1")
-
-
 @pytest.mark.parametrize("options", ["--gres=gpu:2", "--gres=gpu:2 -n1", "--yoke-local -n2"])
 def test_streams_and_status_are_as_sruns(slurm, options):
     cluster = slurm(OTHER)

@@ -1,0 +1,21 @@
+"""A script for the Hugging Face Trainer. It does not mention yoke or Slurm."""
+
+import torch
+from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
+
+
+def main() -> None:
+    arguments = TrainingArguments(
+        "out", max_steps=5, save_strategy="no", use_cpu=not torch.cuda.is_available()
+    )
+    model = GPT2LMHeadModel(GPT2Config(vocab_size=64, n_embd=16, n_layer=1, n_head=2))
+    texts = [{"input_ids": ids, "labels": ids} for ids in torch.randint(64, (256, 16))]
+    trainer = Trainer(model, arguments, train_dataset=texts)
+    trainer.train()
+    weights = trainer.accelerator.gather(model.lm_head.weight.detach()[None])
+    trainer.accelerator.print(f"{sum(torch.equal(w, weights[0]) for w in weights)} ranks agree")
+    trainer.accelerator.end_training()
+
+
+if __name__ == "__main__":
+    main()
