@@ -45,7 +45,8 @@ def variables(cluster, framework):
     ("framework", "example"),
     [
         ("lightning", "lightning.sbatch"),
-        ("transformers", "transformers.sbatch"),
+        # This script sometimes hangs as it exits, after it has trained.
+        exhaustive("transformers", "transformers.sbatch"),
         ("accelerate", "accelerate.sbatch"),
         ("jax", "jax.sbatch"),
         ("openmpi", "mpi4py.sbatch"),
