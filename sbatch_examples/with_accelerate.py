@@ -1,10 +1,12 @@
 """An Accelerate script. It does not mention yoke or Slurm."""
 
+import gc
+
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, PartialState
 
 
-def main() -> None:
+def train() -> None:
     accelerator = Accelerator(cpu=not torch.cuda.is_available())
     layer = torch.nn.Linear(8, 1)
     model, optimizer, loader = accelerator.prepare(
@@ -17,9 +19,12 @@ def main() -> None:
         accelerator.backward(torch.nn.functional.mse_loss(model(x), x.sum(1, keepdim=True)))
         optimizer.step()
     weights = accelerator.gather(layer.weight.detach())
-    accelerator.print(f"{sum(torch.equal(each, weights[0]) for each in weights)} ranks agree")
-    accelerator.end_training()
+    if accelerator.is_main_process:
+        print(f"{sum(torch.equal(each, weights[0]) for each in weights)} ranks agree")
 
 
 if __name__ == "__main__":
-    main()
+    train()
+    # Gloo can deadlock if the model is freed after the process group is destroyed.
+    gc.collect()
+    PartialState().destroy_process_group()

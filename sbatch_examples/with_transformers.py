@@ -1,10 +1,13 @@
 """A script for the Hugging Face Trainer. It does not mention yoke or Slurm."""
 
+import gc
+
 import torch
+from accelerate import PartialState
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
 
 
-def main() -> None:
+def train() -> None:
     arguments = TrainingArguments(
         "out", max_steps=5, save_strategy="no", use_cpu=not torch.cuda.is_available()
     )
@@ -13,9 +16,12 @@ def main() -> None:
     trainer = Trainer(model, arguments, train_dataset=texts)
     trainer.train()
     weights = trainer.accelerator.gather(model.lm_head.weight.detach()[None])
-    trainer.accelerator.print(f"{sum(torch.equal(w, weights[0]) for w in weights)} ranks agree")
-    trainer.accelerator.end_training()
+    if trainer.is_world_process_zero():
+        print(f"{sum(torch.equal(each, weights[0]) for each in weights)} ranks agree")
 
 
 if __name__ == "__main__":
-    main()
+    train()
+    # Gloo can deadlock if the model is freed after the process group is destroyed.
+    gc.collect()
+    PartialState().destroy_process_group()

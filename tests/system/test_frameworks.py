@@ -45,8 +45,7 @@ def variables(cluster, framework):
     ("framework", "example"),
     [
         ("lightning", "lightning.sbatch"),
-        # This script sometimes hangs as it exits, after it has trained.
-        exhaustive("transformers", "transformers.sbatch"),
+        ("transformers", "transformers.sbatch"),
         ("accelerate", "accelerate.sbatch"),
         ("jax", "jax.sbatch"),
         ("openmpi", "mpi4py.sbatch"),
