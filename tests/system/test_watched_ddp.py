@@ -89,10 +89,13 @@ def test_term_lets_a_script_with_workers_save(slurm):
 
 
 def test_yoke_scale_times_a_script(slurm):
-    command = f"yoke scale --gpus 1,2 --seconds 2 --out study --json -- {SCRIPT} ddp"
+    command = f"yoke scale --gpus 1,2 --seconds 2 --out study --json -- {SCRIPT} ddp timed"
     trials = json.loads(slurm().run(command, GLOO_SOCKET_IFNAME="lo").out)["trials"]
     for trial in trials:
-        # A step of four samples a rank sleeps for 20 ms.
-        assert 0.25 < trial["images_per_second"] / (200 * trial["gpus"]) <= 1.05
-        assert summary(f"study/{trial['folder']}")["global_batch"] == 4 * trial["gpus"]
+        # The script's speed follows the machine's load, so its own clock gives the range.
+        times = list(map(float, Path(f"step-times-{trial['gpus']}").read_text().split()))
+        batch = 4 * trial["gpus"]
+        speeds = [5 * batch / (end - begin) for begin, end in zip(times, times[5:], strict=False)]
+        assert 0.8 * min(speeds) < trial["images_per_second"] < 1.2 * max(speeds)
+        assert summary(f"study/{trial['folder']}")["global_batch"] == batch
     assert len(trials) == 2 and "Recommended" in slurm().run("yoke report study").out

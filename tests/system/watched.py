@@ -6,7 +6,7 @@ Rank 2, or the last one, commits the fault in its tenth step. Each rank then pri
 Training ends after SECONDS.
 
 With the FAULT "as-told", that rank commits a fault for as long as a file of the fault's name
-exists, and every rank saves on TERM.
+exists, and every rank saves on TERM. With "timed", rank 0 writes down the time of each step.
 """
 
 import ctypes
@@ -124,6 +124,9 @@ class Model(torch.nn.Module):
     def work(self):
         self.steps += 1
         time.sleep(STEP_SECONDS)
+        if FAULT == "timed" and RANK == 0:
+            with Path(f"step-times-{SIZE}").open("a") as file:
+                print(time.monotonic(), file=file)
         if self.steps == 10:
             tell(f"rank {RANK} is process {os.getpid()}")
             if FAULT == "shape":
