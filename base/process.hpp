@@ -64,6 +64,9 @@ void flush_standard_output();
 /// Writes a line on standard error, after the program's name.
 void say(const std::string& line);
 
+/// Returns the part of a path after its last slash.
+inline std::string base_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
 /// Finds the executable that srun would run: first in PATH, then in the working directory.
 std::optional<std::string> find_program(const std::string& name, const Environment& environment);
 
@@ -78,6 +81,11 @@ int status_for(const std::exception& error);
 
 /// A run exits with this status if it was asked to stop and has saved a checkpoint.
 inline constexpr int stopped_with_checkpoint = 75;
+
+/// Returns whether an exit status means neither success, nor bad input, nor a clean stop.
+constexpr bool is_crash(int status) {
+  return status != 0 && status != 2 && status != stopped_with_checkpoint;
+}
 
 /// Returns the parent of a process, or nothing if the process has ended.
 std::optional<pid_t> parent_of(pid_t process);

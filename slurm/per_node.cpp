@@ -23,11 +23,8 @@ bool is_given(const Launcher& launcher, const char* text) {
 }
 
 std::string leave_out(const Launcher& launcher) {
-  const auto& arguments = launcher.arguments;
-  const auto script =
-      std::ranges::find_if(arguments, [](const auto& word) { return word.ends_with(".py"); });
-  std::string suggestion = "PROGRAM";
-  if (script != arguments.end()) suggestion = "python " + shell_quoted({script, arguments.end()});
+  const auto script = python_script_in(launcher.arguments);
+  const auto suggestion = script.empty() ? "PROGRAM" : "python " + shell_quoted(script);
   return fmt::format(
       "{} starts processes of its own, and would do so once for each GPU. Leave it out: yrun "
       "[OPTION...] {}",

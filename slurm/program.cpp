@@ -21,8 +21,8 @@ T read_at(std::ifstream& file, std::uint64_t offset) {
 
 }  // namespace
 
-bool built_on_yoke(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
+bool built_on_yoke(const std::string& program, const Environment& environment) {
+  std::ifstream file(find_program(program, environment).value_or(""), std::ios::binary);
   const auto header = read_at<Elf64_Ehdr>(file, 0);
   if (!std::equal(ELFMAG, &ELFMAG[SELFMAG], header.e_ident) ||
       header.e_ident[EI_CLASS] != ELFCLASS64) {

@@ -9,6 +9,8 @@ namespace yoke::slurm {
 /// Carries the plugin's decision from srun to the tasks. Under --export=NONE, Slurm passes on only
 /// the variables whose names begin with SLURM.
 inline constexpr auto settings_variable = "SLURM_YOKE_STAGE";
+/// Carries to the plugin in srun those of yrun's settings for which the plugin has no option.
+inline constexpr auto yrun_settings_variable = "SLURM_YOKE_YRUN";
 /// Holds the secret with which the tasks meet over TCP. The program does not get this variable.
 inline constexpr auto secret_variable = "SLURM_YOKE_SECRET";
 inline constexpr auto stage_program = "libexec/yoke/yoke-stage";

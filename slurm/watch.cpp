@@ -7,7 +7,6 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
-#include <algorithm>
 #include <cstddef>
 #include <stdexcept>
 #include <system_error>
@@ -15,6 +14,7 @@
 #include "base/random.hpp"
 #include "base/text.hpp"
 #include "slurm/program.hpp"
+#include "slurm/wrapped.hpp"
 
 namespace yoke::slurm {
 namespace {
@@ -44,7 +44,7 @@ std::string obstacle_to_watching(const StageSettings& settings, const SrunComman
     if (value && *value != "0") return "a job step with --" + name + " is not watched";
   }
   const auto& program = command.program.front();
-  if (settings.pyxis || !built_on_yoke(find_program(program, environment).value_or(""))) return "";
+  if (settings.pyxis || !built_on_yoke(program, environment)) return "";
   return program + " is built on yoke and watches itself, so use its own options";
 }
 
@@ -81,10 +81,8 @@ void settle_watch(StageSettings& settings, const SrunCommand& command,
                                             obstacle));
   }
   if (settings.out.empty()) return;
-  const auto& program = command.program;
-  auto script = std::ranges::find_if(program, [](auto& word) { return word.ends_with(".py"); });
-  if (script == program.end()) script = program.begin();
-  settings.title = std::filesystem::path(*script).filename();
+  const auto script = python_script_in(command.program);
+  settings.title = base_name(script.empty() ? command.program.front() : script.front());
 }
 
 std::string new_watch_key() { return random_hex(8) + ':' + random_hex(16); }

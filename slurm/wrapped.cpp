@@ -25,8 +25,6 @@ bool is_among(const std::string& word, std::string_view list) {
   return std::ranges::count(words(list), word) > 0;
 }
 
-std::string name_of_program(const std::string& path) { return path.substr(path.rfind('/') + 1); }
-
 /// Returns whether a word is a group of one-letter options, such as -lc, with one of `letters`.
 bool has_letter(const std::string& word, const char* letters) {
   return word.starts_with('-') && !word.starts_with("--") &&
@@ -52,7 +50,7 @@ std::size_t shell_text_in(const Words& program) {
   for (std::size_t i = 0; i + 1 < program.size() && !program[i].ends_with(".py"); ++i) {
     if (in_shell && has_letter(program[i], "c")) return i + 1;
     in_shell &= !program[i].ends_with(".sh");
-    in_shell |= is_among(name_of_program(program[i]), shells);
+    in_shell |= is_among(base_name(program[i]), shells);
   }
   return 0;
 }
@@ -79,7 +77,7 @@ Words run_by_python(Command arguments) {
 
 Launcher as_launcher(Command command) {
   if (command.empty()) return {};
-  auto name = name_of_program(command.front());
+  auto name = base_name(command.front());
   Words arguments(command.begin() + 1, command.end());
   if (is_among(name, "accelerate accelerate.commands.accelerate_cli") && !arguments.empty() &&
       arguments.front() == "launch") {
@@ -98,7 +96,7 @@ Launcher launcher_in(Command command) {
   for (std::size_t i = 0; i < command.size() && !command[i].ends_with(".py"); ++i) {
     // The word after one of these is a package or an environment, whatever it is called.
     if (i > 0 && is_among(command[i - 1], "install --with -n --name which -v")) continue;
-    const auto name = name_of_program(command[i]);
+    const auto name = base_name(command[i]);
     const bool python = name.starts_with("python") &&
                         name.find_first_not_of("0123456789.t", 6) == std::string::npos;
     auto launcher = python ? as_launcher(run_by_python(command.subspan(i + 1)))
@@ -126,12 +124,12 @@ void find_cleaners(Command command, Wrapped& found) {
         !mentions("RANK")) {
       found.cleaner = tool + " run";
     }
-    if (is_among(tool, "apptainer singularity") && !is_among(name_of_program(word), shells) &&
-        !name_of_program(word).starts_with("python")) {
+    if (is_among(tool, "apptainer singularity") && !is_among(base_name(word), shells) &&
+        !base_name(word).starts_with("python")) {
       found.clean_apptainer |=
           is_among(word, "--cleanenv --containall --compat") || has_letter(word, "eC");
     } else if (!word.starts_with('-')) {
-      tool = name_of_program(word);
+      tool = base_name(word);
     }
   }
 }
@@ -152,7 +150,7 @@ std::string read_shell_script(const std::string& path, bool given_to_shell) {
   std::string text(1 << 16, '\0');
   std::ifstream file(path);
   text.resize(file.read(text.data(), std::ssize(text)).gcount());
-  const auto is_shell = [](const auto& word) { return is_among(name_of_program(word), shells); };
+  const auto is_shell = [](const auto& word) { return is_among(base_name(word), shells); };
   const bool names_shell = text.starts_with("#!") &&
                            std::ranges::any_of(words(text.substr(0, text.find('\n'))), is_shell);
   return given_to_shell || names_shell ? text : "";
@@ -173,6 +171,11 @@ std::size_t end_of_accelerate(const std::string& text) {
 }
 
 }  // namespace
+
+Words python_script_in(const Words& command) {
+  const auto is_script = [](const std::string& word) { return word.ends_with(".py"); };
+  return {std::ranges::find_if(command, is_script), command.end()};
+}
 
 Wrapped look_through(const Words& program) {
   Wrapped found;

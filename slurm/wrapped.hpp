@@ -27,6 +27,9 @@ struct Wrapped {
   bool clean_apptainer = false;  ///< Apptainer passes on only the variables that are marked for it.
 };
 
+/// Returns the Python script of a command with its arguments, or nothing if it names none.
+Words python_script_in(const Words& command);
+
 Wrapped look_through(const Words& program);
 
 /// Looks into the shell script that a command line runs. The result is empty if it runs none.

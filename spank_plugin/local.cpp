@@ -22,8 +22,6 @@ namespace {
 /// sbatch and salloc pass --yoke to their job steps in this variable.
 constexpr auto inherited_variable = "SLURM_SPANK__SLURM_SPANK_OPTION_yoke_yoke";
 
-std::string base_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
-
 bool has_listed_name(const Config& config, const std::string& program) {
   return std::ranges::any_of(config.programs.value_or(Words{"trainer"}), [&](const auto& name) {
     return name == program || name == base_name(program);
@@ -59,9 +57,10 @@ std::optional<std::string> typed_option(const slurm::SrunCommand& command) {
   for (const char* spelling : {"yoke", "yok", "yo", "y"}) {
     if (auto value = command.find(spelling)) return value;
   }
-  // Any other of the plugin's options asks for yoke too.
+  // Any other of the plugin's options asks for yoke too, unless it only turns the watch off.
   for (const auto& option : command.options) {
-    if (slurm::is_step_option(option.name) && option.value != "off") return "";
+    if (option.name == "yoke-watch" && option.value == "off") continue;
+    if (slurm::is_step_option(option.name)) return "";
   }
   return std::nullopt;
 }
@@ -139,8 +138,8 @@ void prepare_step(const Config& config) {
   // The host's program of that name says nothing about a container's, unless it is mounted there.
   const auto path = find_program(program, environment).value_or("");
   const bool pyxis = slurm::uses_pyxis(command, environment);
-  const bool on_yoke =
-      (!pyxis || slurm::is_mounted(path, command, environment)) && slurm::built_on_yoke(path);
+  const bool on_yoke = (!pyxis || slurm::is_mounted(path, command, environment)) &&
+                       slurm::built_on_yoke(program, environment);
   // If the job step itself asks for yoke, the plugin may change its tasks, CPUs and MPI type.
   const bool managed = typed || (has_listed_name(config, program) && (config.programs || on_yoke));
   if (choice == "off" || command.heterogeneous || command.find("multi-prog") ||
@@ -149,7 +148,9 @@ void prepare_step(const Config& config) {
   }
   if (!is_admitted(config, command, environment, typed.has_value(), inherited != nullptr)) return;
 
-  slurm::StageSettings settings;
+  auto settings =
+      slurm::parse_settings(words(value_of(environment, slurm::yrun_settings_variable)));
+  unsetenv(slurm::yrun_settings_variable);
   settings.optional = !managed;
   settings.bind_only = !managed && inherited == nullptr;
   settings.verbose = choice == "verbose";

@@ -113,8 +113,7 @@ void place_task(spank_t spank, const Config& config) {
   // A program that links libyoke runs yoke-stage itself, which can then also fan out. Before pyxis
   // has acted, the program cannot be examined.
   const bool cut_off = settings.pyxis && is_cut_off();
-  if ((!settings.pyxis || cut_off) &&
-      slurm::built_on_yoke(find_program(program.front(), environment).value_or(""))) {
+  if ((!settings.pyxis || cut_off) && slurm::built_on_yoke(program.front(), environment)) {
     export_all(spank, added);
     return;
   }

@@ -83,22 +83,26 @@ bool may_serve_pmix(const Stage& stage) {
 
 std::string explain_task_count(const Stage& stage) {
   const auto& settings = stage.settings;
-  const char* unit = settings.gpus_per_rank == 1 ? "GPU" : "rank";
+  const auto& program = stage.program.front();
   // In pyxis's container, yrun has only the plugin to place the ranks.
+  const char* cure = settings.pyxis ? "match it with --ntasks-per-node" : "start it with yrun";
+  if (settings.owns_node()) {
+    return fmt::format(
+        "the job step does not have just one task for each node, and the plugin cannot drop the "
+        "others of {}. Leave out the task count (-n), or {}",
+        program, cure);
+  }
   return fmt::format(
-      "the job step does not have {} for each {}, and the plugin cannot {} {}. Leave out the task "
-      "count (-n), or {}",
-      settings.owns_node() ? "just one task" : "a task", settings.owns_node() ? "node" : unit,
-      settings.owns_node() ? "drop the others of" : "add ranks to", stage.program.front(),
-      settings.pyxis ? "match it with --ntasks-per-node" : "start it with yrun");
+      "the job step does not have a task for each {}, and the plugin cannot add ranks to {}. Leave "
+      "out the task count (-n), or {}",
+      settings.gpus_per_rank == 1 ? "GPU" : "rank", program, cure);
 }
 
 /// The program is its rank's second PMIx client. In the shared-memory store of PMIx 4, such a
 /// client does not find its local rank, which Open MPI needs and libyoke does not.
 void prepare_second_client(Rank& rank, const Stage& stage) {
-  const auto program = find_program(stage.program.front(), stage.environment).value_or("");
   if (stage.environment.contains("PMIX_NAMESPACE") && !stage.environment.contains("PMIX_MCA_gds") &&
-      !slurm::built_on_yoke(program)) {
+      !slurm::built_on_yoke(stage.program.front(), stage.environment)) {
     rank.assignment.variables["PMIX_MCA_gds"] = "hash";
   }
 }
@@ -171,10 +175,7 @@ int run_in_step(const Stage& stage) {
   if (task.id != neighbours.front()) return 0;
   if (servers.pmix) step_info.rendezvous.gate.clear();
   const int status = fan_out(layout, task.node, step_info, stage, servers, exchange.get());
-  if (exchange && !stage.settings.managed && status != 0 && status != 2 &&
-      status != stopped_with_checkpoint) {
-    exchange->abort(status);
-  }
+  if (exchange && !stage.settings.managed && is_crash(status)) exchange->abort(status);
   // Exiting before the relay has finalized PMIx makes Slurm end the job step. That is right if
   // ranks on other nodes are waiting for this node's ranks.
   if (rendezvous::relay_is_busy()) _exit(status == 0 ? 1 : status);

@@ -74,6 +74,15 @@ void apply(slurm::Option option, Invocation& invocation) {
   invocation.settings.verbose |= option.name == "yoke-verbose";
 }
 
+/// Returns the option with which srun must start the program itself, or "" if none is given.
+std::string option_that_bars_stage(const slurm::SrunCommand& command,
+                                   const Environment& environment) {
+  for (const char* name : {"multi-prog", "bcast"}) {
+    if (slurm::asked(command, environment, name)) return name;
+  }
+  return "";
+}
+
 /// Leaves the job step to the plugin, which places each task before pyxis moves it.
 void delegate_to_plugin(Launch& launch, const Invocation& invocation) {
   if (invocation.settings.ranks_per_gpu > 1 || invocation.settings.tf_config) {
@@ -89,7 +98,8 @@ void delegate_to_plugin(Launch& launch, const Invocation& invocation) {
 
 }  // namespace
 
-Invocation parse_invocation(const Words& arguments, const slurm::TakesValue& srun_takes_value) {
+Invocation parse_invocation(const Words& arguments, const Environment& environment,
+                            const slurm::TakesValue& srun_takes_value) {
   Invocation invocation;
   invocation.settings.watch = true;
   invocation.srun = slurm::parse_srun(arguments, [&](const std::string& word) {
@@ -104,8 +114,11 @@ Invocation parse_invocation(const Words& arguments, const slurm::TakesValue& sru
   }
   std::erase_if(invocation.srun.options, is_own);
   auto& program = invocation.srun.program;
-  if (!program.empty()) invocation.name = std::filesystem::path(program.front()).filename();
-  program = slurm::with_launcher_options(program);
+  if (!program.empty()) invocation.name = base_name(program.front());
+  // The options take their values from variables that only a placed rank has.
+  if (option_that_bars_stage(invocation.srun, environment).empty()) {
+    program = slurm::with_launcher_options(program);
+  }
   return invocation;
 }
 
@@ -128,15 +141,14 @@ Launch launch_with_slurm(const Invocation& invocation, const Environment& enviro
   }
   launch.guarded =
       slurm::uses_pyxis(command, environment) || slurm::asked(command, environment, "container");
-  for (const char* name : {"multi-prog", "bcast"}) {
-    if (!slurm::asked(command, environment, name)) continue;
+  if (const auto name = option_that_bars_stage(command, environment); !name.empty()) {
     launch.staged = false;
     launch.notes.push_back(fmt::format(
         "with --{}, srun must start the program itself, so only one built on yoke is placed",
         name));
   }
-  const auto program = find_program(command.program.front(), environment);
-  const slurm::RequestPolicy policy{.built_on_yoke = slurm::built_on_yoke(program.value_or(""))};
+  const auto& program = command.program.front();
+  const slurm::RequestPolicy policy{.built_on_yoke = slurm::built_on_yoke(program, environment)};
   auto request = slurm::request(command, environment, site, policy, invocation.settings);
   // With --multi-prog, the user's file numbers the tasks.
   if (command.find("multi-prog")) request.options.clear();
@@ -151,7 +163,7 @@ Launch launch_with_slurm(const Invocation& invocation, const Environment& enviro
   launch.settings = request.settings;
   // With --export, the tasks may not get this PATH.
   if (slurm::asked(command, environment, "export") && !launch.guarded) {
-    launch.program.front() = program.value_or(command.program.front());
+    launch.program.front() = find_program(program, environment).value_or(program);
   }
   return launch;
 }

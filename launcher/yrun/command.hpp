@@ -19,7 +19,8 @@ struct Invocation {
 };
 
 /// Throws std::invalid_argument for bad options.
-Invocation parse_invocation(const Words& arguments, const slurm::TakesValue& srun_takes_value);
+Invocation parse_invocation(const Words& arguments, const Environment& environment,
+                            const slurm::TakesValue& srun_takes_value);
 
 struct Launch {
   Words before_stage;  ///< This holds srun and its options, and is empty for a local launch.

@@ -83,8 +83,8 @@ bool has_plugin(const std::string& srun, const Environment& environment) {
 Stop way_to_stop(const Launch& launch, const Environment& environment) {
   if (launch.settings.local) return Stop::as_it_comes;
   if (launch.settings.watch) return Stop::by_keepers;
-  const auto program = find_program(launch.program.front(), environment).value_or("");
-  return slurm::built_on_yoke(program) ? Stop::by_usr1 : Stop::as_it_comes;
+  return slurm::built_on_yoke(launch.program.front(), environment) ? Stop::by_usr1
+                                                                   : Stop::as_it_comes;
 }
 
 /// Runs the command as a child, and restarts it after a failure.
@@ -94,11 +94,14 @@ int run_with_restarts(Launch launch, const std::string& stage, Environment envir
   launch.settings.sentinel = options.under_slurm;
   for (int restart = 0;; ++restart) {
     if (launch.settings.watch) environment[slurm::watch_key_variable] = slurm::new_watch_key();
+    if (launch.settings.pyxis) {
+      const slurm::StageSettings own{.restart = restart,
+                                     .stop_timeout = launch.settings.stop_timeout};
+      environment[slurm::yrun_settings_variable] = join(slurm::to_words(own), " ");
+    }
     const auto [status, interrupted, abandoned] = run_attempt(
         signals, options, [&] { exec_command(command_of(launch, stage, restart), environment); });
-    // Status 2 means bad input, which a restart would not fix.
-    const bool final = status == 0 || status == 2 || status == stopped_with_checkpoint;
-    if (final || interrupted || restart == max_restarts) return status;
+    if (!is_crash(status) || interrupted || restart == max_restarts) return status;
     say(fmt::format("the job step failed with {}; restart {} of {}", status, restart + 1,
                     max_restarts));
     // An abandoned job step keeps its CPUs and GPUs until the job ends.
@@ -112,7 +115,7 @@ int run(const Words& arguments) {
   auto environment = current_environment();
   const auto srun = find_program("srun", environment);
   const bool local = !srun || std::count(arguments.begin(), arguments.end(), "--yoke-local") > 0;
-  auto invocation = parse_invocation(arguments, [&](const std::string& word) -> bool {
+  auto invocation = parse_invocation(arguments, environment, [&](const std::string& word) -> bool {
     if (local) throw std::invalid_argument(fmt::format("unknown option {}; see yrun --help", word));
     return slurm::ask_srun(*srun, environment)(word);
   });

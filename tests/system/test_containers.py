@@ -92,6 +92,7 @@ def test_yruns_options_reach_the_plugin_and_a_job_passes_its_container_on(slurm,
     assert column(ranks, "YOKE_DEVICES") == ["0,1"] * 2
     step = f"yrun {TWO_NODES} --container-image={image}/tmp"
     cluster.run(f"{step} sh -c 'test $RANK = 2 && exit 7; sleep 60'", 7).says("rank 2 on n2")
+    cluster.run(f"{step} --yoke-max-restarts=1 sh -c 'test $TORCHELASTIC_RESTART_COUNT = 1'")
     cluster.run(f"{step} --yoke-ranks-per-gpu=2 where", 2).says("--ntasks-per-gpu")
     cluster.run(f"{step} --ntasks-per-node=1 where", 2).says("match it with --ntasks-per-node")
 

@@ -117,6 +117,11 @@ def test_a_script_with_a_launcher_is_warned_of_and_the_cure_works(echoes):
     assert "torchrun" not in done.err
 
 
+def test_accelerate_gets_no_empty_options_where_its_rank_is_not_placed(echoes):
+    done = echoes(f"yrun -N1 --gres=gpu:2 --bcast={Path.cwd()}/copy accelerate launch a.py")
+    assert done.out.split() == ["n1", "launch", "a.py"] and "not told" in done.err
+
+
 def test_a_launcher_without_slurm(echoes):
     assert echoes("CUDA_VISIBLE_DEVICES= yrun --yoke-local -n3 torchrun a.py").out == " 3 a.py\n"
 

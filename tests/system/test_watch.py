@@ -45,6 +45,14 @@ def test_the_plugin_watches_too(slurm, options):
     assert column(cluster.run("srun --yok --gres=gpu:2 where").ranks(), "RANK") == ["0", "1"]
 
 
+def test_an_option_of_the_watch_asks_for_the_plugin_unless_it_turns_the_watch_off(slurm):
+    step = "srun -n2 --gres=gpu:2"
+    assert column(slurm().run(f"{step} --yoke-out=off where").ranks(), "RANK") == ["0", "1"]
+    assert Path("off/summary.json").exists()
+    assert slurm().run(f"{step} --yoke-watch=off sh -c 'echo -n $RANK'").out == ""
+    slurm().run(f"{step} --yoke-stall=off where", 2)
+
+
 def test_a_rank_that_ignores_term_is_killed_and_does_not_change_the_status(slurm):
     rank = "trap '' TERM; test \\$RANK = 2 && kill -SEGV \\$\\$; sleep 600"
     done = slurm().start(f'srun --yoke {TWO_NODES} sh -c "{rank}"').wait(139, seconds=20)

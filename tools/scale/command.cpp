@@ -77,7 +77,7 @@ std::tm local_time() {
 bool is_python_script(const Words& program) {
   const auto environment = current_environment();
   const auto is_yokes = [&](const std::string& word) {
-    return slurm::built_on_yoke(find_program(word, environment).value_or(""));
+    return slurm::built_on_yoke(word, environment);
   };
   if (program.empty() || std::ranges::any_of(program, is_yokes)) return false;
   const std::string name = fs::path(program[0]).filename();
