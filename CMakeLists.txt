@@ -31,6 +31,7 @@ link_libraries(${cxx_runtime})
 add_subdirectory(launcher)
 add_subdirectory(runtime)
 add_subdirectory(trainer)
+add_subdirectory(python)
 add_subdirectory(tools)
 add_subdirectory(packaging)
 

@@ -46,11 +46,12 @@ folder(trainer ${plain} runtime/training trainer/cli trainer/report trainer/task
 folder(trainer/data ${tensors})
 folder(trainer/kernels ${tensors})
 folder(trainer/graph ${tensors} trainer/data trainer/kernels)
+folder(trainer/exported ${tensors} trainer/data trainer/graph trainer/kernels)
 folder(trainer/models ${plain} trainer/data trainer/graph)
 folder(trainer/cli ${plain} runtime/training trainer/data trainer/models)
 folder(trainer/report ${plain} runtime/training trainer/data trainer/cli)
 folder(trainer/tasks ${tensors} runtime/training runtime/torch/step
-  trainer/cli trainer/data trainer/graph trainer/models trainer/report)
+  trainer/cli trainer/data trainer/exported trainer/graph trainer/models trainer/report)
 
 folder(tools ${plain} topology slurm tools/doctor)
 # The doctor examines libyoke's transports one by one.

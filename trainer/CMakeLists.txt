@@ -1,8 +1,8 @@
-pkg_check_modules(codecs IMPORTED_TARGET libjpeg libpng libwebp libexif)
+pkg_check_modules(codecs IMPORTED_TARGET libjpeg libpng libwebp libexif libarchive)
 if(NOT codecs_FOUND AND NOT YOKE_TRAINER)
   return()
 elseif(NOT codecs_FOUND)
-  message(FATAL_ERROR "The trainer needs libjpeg, libpng, libwebp and libexif. "
+  message(FATAL_ERROR "The trainer needs libjpeg, libpng, libwebp, libexif and libarchive. "
                       "Run scripts/setup, or set -DYOKE_TRAINER=OFF")
 endif()
 
@@ -18,6 +18,7 @@ add_library(trainer_core STATIC
   data/listing.cpp data/names.cpp data/pixel_notes.cpp data/png.cpp data/reading.cpp
   data/resample.cpp data/split.cpp data/split_names.cpp data/thread_pool.cpp
   report/data_report.cpp tasks/data_history.cpp tasks/scoring_data.cpp
+  exported/archive.cpp exported/program.cpp
   graph/layer_graph.cpp graph/plan.cpp
   kernels/cpu/kernels.cpp
   models/model.cpp
@@ -53,7 +54,7 @@ add_library(trainer_models OBJECT
   models/resnet.cpp
   models/resnet20.cpp
   models/sepcnn.cpp)
-target_link_libraries(trainer_models PRIVATE fmt::fmt)
+target_link_libraries(trainer_models PRIVATE yoke fmt::fmt)
 # Each model's file has the same private names, such as build().
 set_target_properties(trainer_models PROPERTIES UNITY_BUILD OFF)
 
@@ -63,11 +64,15 @@ endif()
 
 add_library(trainer_torch STATIC
   data/batch_transform.cpp data/data_loader.cpp
-  graph/executor.cpp graph/parameters.cpp
+  exported/arguments.cpp exported/exported_network.cpp exported/interpreter.cpp
+  exported/operators.cpp
+  graph/executor.cpp graph/layer_network.cpp graph/parameters.cpp
   kernels/batch_norm.cpp kernels/cpu/layers.cpp
   tasks/checkpoint.cpp tasks/classifier.cpp tasks/device.cpp tasks/evaluation.cpp
-  tasks/inference.cpp tasks/job.cpp tasks/probe_batch.cpp tasks/same_run.cpp
-  tasks/training.cpp tasks/weights.cpp tasks/weights_source.cpp)
+  tasks/inference.cpp tasks/job.cpp tasks/model_choice.cpp tasks/probe_batch.cpp
+  tasks/same_run.cpp tasks/training.cpp tasks/weights.cpp tasks/weights_source.cpp)
+# Each batch of the unity build parses LibTorch's headers anew.
+set_target_properties(trainer_torch PROPERTIES UNITY_BUILD_BATCH_SIZE 24)
 # at::parallel_for is inline, and runs on the OpenMP runtime that LibTorch has loaded.
 find_package(OpenMP REQUIRED)
 set_source_files_properties(kernels/cpu/layers.cpp PROPERTIES COMPILE_OPTIONS ${OpenMP_CXX_FLAGS})

@@ -36,8 +36,8 @@ constexpr auto known_flags = std::to_array<FlagDefinition>({
     {"cache", "SIZE", unrelated,
      "memory on each node for caching decoded images (default: half of what is free)"},
     {"model", "NAME", refused,
-     "the model: sepcnn (default), mlp, resnet20, resnet18, resnet50, mobilenetv2, googlenet or "
-     "darts"},
+     "the model: sepcnn (default), mlp, resnet20, resnet18, resnet50, mobilenetv2, googlenet, "
+     "darts, or your own as a FILE.pt2 from yoke.export"},
     {"init", "PATH", refused,
      "start from these weights: a safetensors file, a checkpoint or a run's folder"},
     {"batch-per-gpu", "N|auto", applied,
@@ -59,7 +59,8 @@ constexpr auto known_flags = std::to_array<FlagDefinition>({
      "the length of the learning-rate warm-up (default: grows with the scaling of the learning "
      "rate)"},
     {"schedule", "KIND", applied, "the learning-rate schedule: cosine (default), step or constant"},
-    {"optimizer", "NAME", refused, "the optimizer: sgd (default), adam or adamw"},
+    {"optimizer", "NAME", refused,
+     "the optimizer: sgd (default), adam or adamw (default for an exported model)"},
     {"momentum", "X", applied, "SGD's momentum, or Adam's beta1 (default 0.9)"},
     {"nesterov", "", applied, "use Nesterov momentum with SGD"},
     {"weight-decay", "X", applied,

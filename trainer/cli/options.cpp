@@ -31,6 +31,11 @@ const Choices<Device> devices{
     {"auto", Device::automatic}, {"cuda", Device::cuda}, {"cpu", Device::cpu}};
 const Choices<bool> truths{{"true", true}, {"false", false}, {"yes", true}, {"no", false},
                            {"on", true},   {"off", false},   {"1", true},   {"0", false}};
+const std::map<std::string, bool Augmentation::*> augmentations{
+    {"crop", &Augmentation::padded_crop},
+    {"resized-crop", &Augmentation::resized_crop},
+    {"flip", &Augmentation::flip},
+    {"cutout", &Augmentation::cutout}};
 
 template <class T>
 std::string name_in(const Choices<T>& choices, T value) {
@@ -125,19 +130,15 @@ class Reader {
 std::optional<Augmentation> read_augmentation(const Reader& read) {
   if (!read.has("augment")) return std::nullopt;
   Augmentation augment;
-  const std::map<std::string, bool*> kinds{{"crop", &augment.padded_crop},
-                                           {"resized-crop", &augment.resized_crop},
-                                           {"flip", &augment.flip},
-                                           {"cutout", &augment.cutout}};
   std::vector<std::string> names;
   for (auto& name :
        boost::split(names, read.word("augment"), [](char letter) { return letter == ','; })) {
     boost::trim(name);
     if (name == "none" && names.size() == 1) break;
-    if (!kinds.contains(name)) {
+    if (!augmentations.contains(name)) {
       read.refuse("augment", "none, or some of crop,resized-crop,flip,cutout");
     }
-    *kinds.at(name) = true;
+    augment.*augmentations.at(name) = true;
   }
   return augment;
 }
@@ -180,7 +181,8 @@ void read_run(const Reader& read, Options& options) {
   if (options.evaluate && read.has("predict")) {
     throw std::invalid_argument("give --evaluate or --predict, not both");
   }
-  if ((options.evaluate || read.has("predict")) && !read.has("out") && !read.has("init")) {
+  const bool has_weights = read.has("out") || read.has("init") || is_model_file(options.model);
+  if ((options.evaluate || read.has("predict")) && !has_weights) {
     throw std::invalid_argument(
         fmt::format("--{} needs weights: give a run's folder with --out, or weights with --init",
                     options.evaluate ? "evaluate" : "predict"));
@@ -188,8 +190,9 @@ void read_run(const Reader& read, Options& options) {
 }
 
 std::string canonical_value(const std::string& name, const std::string& value) {
-  if (name == "data" || name == "init")
+  if (name == "data" || name == "init" || (name == "model" && is_model_file(value))) {
     return (std::filesystem::path(value) / "").lexically_normal();
+  }
   const auto word = boost::to_lower_copy(value);
   for (const auto& [spelling, truth] : truths) {
     if (word == spelling) return truth ? "1" : "0";
@@ -214,14 +217,14 @@ Options interpret(const Flags& flags) {
     }
   }
   options.data = read.text("data");
-  options.model = read.word("model");
+  options.model = is_model_file(read.text("model")) ? read.text("model") : read.word("model");
   options.init = read.text("init");
   options.image_size = read.whole("image-size", 8, 2048);
   options.val_fraction = read.fraction("val-fraction");
   options.augment = read_augmentation(read);
   options.cache_bytes = read.size("cache", 0);
   read_batch_and_learning_rate(read, options);
-  options.optimizer = read.choice("optimizer", optimizers).value_or(options.optimizer);
+  options.optimizer = read.choice("optimizer", optimizers);
   options.momentum = read.fraction("momentum");
   options.nesterov = read.choice("nesterov", truths);
   options.weight_decay = read.number("weight-decay", 0.0, 100.0, "a number from 0 to 100");
@@ -244,6 +247,10 @@ Options interpret(const Flags& flags) {
   return options;
 }
 
+bool is_model_file(const std::string& model) {
+  return model.find_first_of("./") != std::string::npos;
+}
+
 bool is_same_value(const std::string& name, const std::string& one, const std::string& other) {
   return canonical_value(name, one) == canonical_value(name, other);
 }
@@ -253,6 +260,14 @@ std::optional<Precision> precision_named(const std::string& name) {
     if (choice == name && precision != Precision::automatic) return precision;
   }
   return std::nullopt;
+}
+
+std::string name_of(Augmentation augment) {
+  std::vector<std::string> names;
+  for (const auto& [name, member] : augmentations) {
+    if (augment.*member) names.push_back(name);
+  }
+  return names.empty() ? "none" : boost::join(names, ",");
 }
 
 std::string name_of(Precision precision) { return name_in(precisions, precision); }

@@ -33,7 +33,7 @@ struct Options {
   std::optional<Scaling> lr_scaling;
   Schedule::Decay schedule = Schedule::Decay::cosine;
 
-  OptimizerKind optimizer = OptimizerKind::sgd;
+  std::optional<OptimizerKind> optimizer;
   std::optional<double> momentum, weight_decay, clip, label_smoothing;
   std::optional<bool> nesterov;
   std::optional<std::int64_t> epochs, steps;
@@ -55,12 +55,16 @@ struct Options {
 /// Throws std::invalid_argument, naming the flag and what it takes.
 Options interpret(const Flags& flags);
 
+/// Returns whether a value of --model is a path. No built-in model's name has a dot or a slash.
+bool is_model_file(const std::string& model);
+
 /// Returns whether two valid spellings of a stored flag's value mean the same.
 bool is_same_value(const std::string& name, const std::string& one, const std::string& other);
 
 /// Returns nothing unless `name` is fp32, bf16 or fp16.
 std::optional<Precision> precision_named(const std::string& name);
 
+std::string name_of(Augmentation augment);
 std::string name_of(Precision precision);
 std::string name_of(OptimizerKind optimizer);
 std::string name_of(Scaling scaling);

@@ -51,7 +51,9 @@ Resumption resume_flags(const RunState& stored, const Flags& given, const std::s
     const auto was = stored_value(stored, name);
     if (!was.empty() && is_same_value(name, was, value)) continue;
     const bool is_moved_init = name == "init" && !was.empty();
-    if (on_resume(name) == OnResume::refused && !is_moved_init) {
+    const bool is_moved_model =
+        name == "model" && !stored.card.program.empty() && is_model_file(value);
+    if (on_resume(name) == OnResume::refused && !is_moved_init && !is_moved_model) {
       const auto before = was.empty() ? "no --" + name : fmt::format("--{} {}", name, was);
       throw std::invalid_argument(
           fmt::format("{} holds a run with {}, which cannot resume with --{} {}. Choose another "

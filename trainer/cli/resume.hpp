@@ -19,6 +19,7 @@ struct Resumption {
 
 /// A flag that is not given again keeps its stored value. Flags are compared by value, so 0.10 is
 /// no change from 0.1. Throws std::invalid_argument for a change that would make it another run.
+/// The caller must check that a new path for an exported model holds the same one.
 Resumption resume_flags(const RunState& stored, const Flags& given, const std::string& folder);
 
 /// Returns those of the flags that belong to the run, and so are stored.

@@ -25,7 +25,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Precision, {{Precision::fp32, "fp32"},
                                          {Precision::fp16, "fp16"}})
 YOKE_STORED_MEMBERS(Shape, channels, height, width)
 YOKE_STORED_MEMBERS(Preprocessing, shape, crop_ratio, mean, std)
-YOKE_STORED_MEMBERS(ModelCard, model, classes, preprocessing, data, val_fraction, seed)
+YOKE_STORED_MEMBERS(ModelCard, model, classes, preprocessing, data, val_fraction, seed, program)
 YOKE_STORED_MEMBERS(Augmentation, padded_crop, resized_crop, flip, cutout)
 YOKE_STORED_MEMBERS(Settings, model, optimizer, momentum, weight_decay, max_gradient_norm,
                     label_smoothing, nesterov, sync_bn, compress, augment, precision, epochs, seed,

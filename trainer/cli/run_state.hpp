@@ -23,6 +23,8 @@ struct ModelCard {
   std::string data;
   double val_fraction = 0;
   std::int64_t seed = 0;
+  /// For an exported model, this is the name of its copy in the run's folder.
+  std::string program{};
 };
 
 std::string to_text(const ModelCard& card);

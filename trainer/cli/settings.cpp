@@ -82,15 +82,15 @@ std::string advice_for_more_memory(const Options& options) {
 Settings basic_settings(const Options& options, const Recipe& recipe) {
   Settings settings;
   settings.model = model_name(options);
-  settings.optimizer = options.optimizer;
+  settings.optimizer = options.optimizer.value_or(recipe.optimizer);
   settings.momentum = options.momentum.value_or(0.9);
   settings.nesterov =
-      options.nesterov.value_or(recipe.nesterov) && options.optimizer == OptimizerKind::sgd;
+      options.nesterov.value_or(recipe.nesterov) && settings.optimizer == OptimizerKind::sgd;
   if (options.nesterov.value_or(false) && (!settings.nesterov || settings.momentum == 0)) {
     throw std::invalid_argument("--nesterov needs --optimizer sgd and a --momentum above 0");
   }
   settings.weight_decay = options.weight_decay.value_or(
-      options.optimizer == OptimizerKind::adamw ? adamw_weight_decay : recipe.weight_decay);
+      settings.optimizer == OptimizerKind::adamw ? adamw_weight_decay : recipe.weight_decay);
 
   settings.label_smoothing = options.label_smoothing.value_or(recipe.label_smoothing);
   settings.sync_bn = options.sync_bn;
@@ -152,7 +152,7 @@ std::int64_t room_to_balance(const Options& options, const Settings& settings, i
 
 void choose_learning_rate(Settings& settings, const Options& options, const Recipe& recipe,
                           std::int64_t samples) {
-  const bool sgd = options.optimizer == OptimizerKind::sgd;
+  const bool sgd = settings.optimizer == OptimizerKind::sgd;
   settings.lr = options.lr.value_or(sgd ? recipe.sgd_learning_rate : recipe.adam_learning_rate);
   // A learning rate that was tuned with a batch keeps its meaning on more ranks.
   auto tuned_for = recipe.reference_batch;

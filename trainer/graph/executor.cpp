@@ -104,15 +104,14 @@ struct LayerCall {
 }  // namespace
 
 std::vector<at::Tensor> execute(const Plan& plan, const LayerGraph& graph,
-                                const Parameters& parameters, const at::Tensor& images,
+                                const std::vector<LayerTensors>& tensors, const at::Tensor& images,
                                 const PassInputs& pass) {
   const bool training = plan.mode == Mode::training;
   std::vector<at::Tensor> values(graph.layers().size());
   values[0] = images;
   for (const auto& [index, in_place, releases] : plan.instructions) {
     const auto& layer = graph.layers()[index];
-    const LayerCall call{values, layer.inputs, parameters.of_layer(index),
-                         pass,   training,     in_place};
+    const LayerCall call{values, layer.inputs, tensors[index], pass, training, in_place};
     values[index] = std::visit(call, layer.op);
     for (const auto released : releases) values[released].reset();
   }

@@ -2,21 +2,19 @@
 
 #include <vector>
 
-#include "trainer/graph/parameters.hpp"
+#include "trainer/graph/network.hpp"
 #include "trainer/graph/plan.hpp"
-#include "trainer/kernels/batch_norm.hpp"
 
 namespace yoke::trainer {
 
-/// What a forward pass in training needs besides the images.
-struct PassInputs {
-  at::Tensor run_fraction{};  ///< This says how far the run has come, as a number on the device.
-  BatchNormSync sync{};
+/// A layer's tensors. Those that it lacks are undefined.
+struct LayerTensors {
+  at::Tensor weight, bias, running_mean, running_var;
 };
 
 /// Runs a plan of `graph`, and returns the logits of the plan's outputs.
 std::vector<at::Tensor> execute(const Plan& plan, const LayerGraph& graph,
-                                const Parameters& parameters, const at::Tensor& images,
+                                const std::vector<LayerTensors>& tensors, const at::Tensor& images,
                                 const PassInputs& pass);
 
 }  // namespace yoke::trainer

@@ -75,10 +75,13 @@ Value LayerGraph::subsample(Value x, std::int64_t channels) {
   return append({Subsample{channels}, {x.layer}, shape});
 }
 
-std::vector<std::string> LayerGraph::head_names() const {
-  std::vector<std::string> names;
-  for (const auto& output : outputs_) names.push_back(layers_[output.layer].name);
-  return names;
+std::vector<Head> LayerGraph::heads() const {
+  std::vector<Head> found;
+  for (const auto& [layer, loss_weight] : outputs_) {
+    const auto& name = layers_[layer].name;
+    found.push_back({{name + ".weight", name + ".bias"}, loss_weight});
+  }
+  return found;
 }
 
 }  // namespace yoke::trainer

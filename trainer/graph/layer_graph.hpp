@@ -8,6 +8,7 @@
 
 #include "trainer/data/shape.hpp"
 #include "trainer/graph/layers.hpp"
+#include "trainer/graph/model_parts.hpp"
 
 namespace yoke::trainer {
 
@@ -62,8 +63,8 @@ class LayerGraph {
   [[nodiscard]] const std::vector<Layer>& layers() const { return layers_; }
   /// Returns the main head first.
   [[nodiscard]] const std::vector<Output>& outputs() const { return outputs_; }
-  /// Returns the names of those layers.
-  [[nodiscard]] std::vector<std::string> head_names() const;
+  /// Describes those layers.
+  [[nodiscard]] std::vector<Head> heads() const;
 
  private:
   Value append(Layer layer);

@@ -1,31 +1,38 @@
 #pragma once
 
 #include <utility>
+#include <vector>
 
-#include "trainer/graph/executor.hpp"
+#include "trainer/graph/parameters.hpp"
+#include "trainer/kernels/batch_norm.hpp"
 
 namespace yoke::trainer {
 
-/// A layer graph that is ready to run.
-struct Network {
-  Network(LayerGraph layers, c10::Device device)
-      : graph(std::move(layers)), parameters(graph, device) {}
+/// What a forward pass in training needs besides the images.
+struct PassInputs {
+  at::Tensor run_fraction{};  ///< This says how far the run has come, as a number on the device.
+  BatchNormSync sync{};
+};
 
-  /// Returns the logits of every head, in the order of the graph's outputs.
-  [[nodiscard]] std::vector<at::Tensor> train(const at::Tensor& images,
-                                              const PassInputs& pass) const {
-    return execute(training_plan, graph, parameters, images, pass);
-  }
+/// A model that is ready to run: a graph of layers, or an exported program.
+class Network {
+ public:
+  virtual ~Network() = default;
 
+  /// Returns the logits of each of `heads`.
+  [[nodiscard]] virtual std::vector<at::Tensor> train(const at::Tensor& images,
+                                                      const PassInputs& pass) const = 0;
   /// Returns the logits of the main head.
-  [[nodiscard]] at::Tensor infer(const at::Tensor& images) const {
-    return execute(inference_plan, graph, parameters, images, {}).front();
-  }
+  [[nodiscard]] virtual at::Tensor infer(const at::Tensor& images) const = 0;
 
-  const LayerGraph graph;
+  [[nodiscard]] virtual bool reads_run_fraction() const { return false; }
+
   const Parameters parameters;
-  const Plan training_plan = lower(graph, Mode::training);
-  const Plan inference_plan = lower(graph, Mode::inference);
+  const std::vector<Head> heads;  ///< The main head is the first.
+
+ protected:
+  Network(Parameters tensors, std::vector<Head> outputs)
+      : parameters(std::move(tensors)), heads(std::move(outputs)) {}
 };
 
 }  // namespace yoke::trainer

@@ -2,48 +2,52 @@
 
 #include <vector>
 
-#include "trainer/graph/layer_graph.hpp"
+#include "trainer/graph/model_parts.hpp"
 #include "yoke/torch/tensors.hpp"
 
 namespace yoke::trainer {
 
-/// A layer's tensors. Those that it lacks are undefined.
-struct LayerTensors {
-  at::Tensor weight, bias, running_mean, running_var;
-};
-
-/// The parameters and batch-norm statistics of a graph, on a device and with channels last.
+/// The parameters and buffers of a model, on a device.
 class Parameters {
  public:
-  /// Draws the weights from the CPU's generator, in the order of the layers.
-  Parameters(const LayerGraph& graph, c10::Device device);
+  struct Entry {
+    /// These are its names in the state dict. A tied tensor has several, and a constant has none.
+    std::vector<std::string> names{};
+    TensorRole role = TensorRole::trained;
+    at::Tensor value{};
+    bool channels_last = false;
+  };
 
-  [[nodiscard]] const LayerTensors& of_layer(std::size_t index) const { return layers_[index]; }
+  /// Copies the values to the device. The statistics fill `statistic_rows` rows, in their order.
+  Parameters(std::vector<Entry> entries, std::int64_t statistic_rows, c10::Device device);
+
+  /// Returns the tensor of the constructor's entry at this position.
+  [[nodiscard]] const at::Tensor& at(std::size_t entry) const { return entries_[entry].value; }
+  /// Returns the tensors that a forward pass uses, under their names.
+  [[nodiscard]] NamedTensors tensors() const;
+
+  // These three are about the trained parameters.
   [[nodiscard]] const NamedTensors& named() const { return named_; }
   [[nodiscard]] const std::vector<at::Tensor>& in_order() const { return in_order_; }
   [[nodiscard]] std::int64_t count() const;
 
-  /// Returns all running means and variances as the two rows of one tensor. The layers' own are
-  /// views of it.
+  /// Returns all statistics as one tensor. The entries' own are views of it.
   [[nodiscard]] const at::Tensor& statistics() const { return statistics_; }
 
-  /// Returns everything under PyTorch's names, as after `steps` training steps. The batch-norm
-  /// entries are views of the given `statistics`.
+  /// Returns copies of all that a forward pass may change, for restore_buffers().
+  [[nodiscard]] std::vector<at::Tensor> copy_buffers() const;
+  void restore_buffers(const std::vector<at::Tensor>& copies) const;
+
+  /// Returns everything under PyTorch's names, as after `steps` training steps. The statistics are
+  /// views of the given `statistics`.
   [[nodiscard]] NamedTensors state_dict(std::int64_t steps, const at::Tensor& statistics) const;
 
  private:
-  /// A batch norm's columns of the statistics.
-  struct Columns {
-    std::string name;
-    std::size_t layer = 0;
-    std::int64_t first = 0, count = 0;
-  };
-
-  std::vector<LayerTensors> layers_;
+  std::vector<Entry> entries_;
   NamedTensors named_;
   std::vector<at::Tensor> in_order_;
-  std::vector<Columns> batch_norms_;
   at::Tensor statistics_;
+  std::vector<at::Tensor> buffers_;
 };
 
 }  // namespace yoke::trainer

@@ -12,7 +12,6 @@
 namespace yoke::trainer {
 namespace {
 
-constexpr double momentum = 0.1;
 constexpr std::array<std::int64_t, 3> all_but_channels{0, 2, 3};
 
 at::Tensor per_channel(const at::Tensor& values) {
@@ -37,9 +36,9 @@ struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
     const auto mean = at::where(usable, sums[1] / count, layer.running_mean);
     const auto variance =
         at::where(usable, (sums[2] / count - mean * mean).clamp_min(0), layer.running_variance);
-    layer.running_mean.lerp_(mean.to(at::kFloat), momentum);
+    layer.running_mean.lerp_(mean.to(at::kFloat), layer.momentum);
     layer.running_variance.lerp_(
-        at::where(usable, variance * count / (count - 1), variance).to(at::kFloat), momentum);
+        at::where(usable, variance * count / (count - 1), variance).to(at::kFloat), layer.momentum);
 
     const auto inverse_deviation = (variance + layer.epsilon).rsqrt();
     context->save_for_backward(
@@ -80,7 +79,7 @@ at::Tensor batch_norm(const at::Tensor& x, const BatchNormState& layer, bool tra
     return SyncBatchNorm::apply(x, layer.scale, layer.shift, layer, sync);
   }
   return at::batch_norm(x, layer.scale, layer.shift, layer.running_mean, layer.running_variance,
-                        training && x.numel() > x.size(1), momentum, layer.epsilon,
+                        training && x.numel() > x.size(1), layer.momentum, layer.epsilon,
                         /*cudnn_enabled=*/true);
 }
 

@@ -9,6 +9,7 @@ namespace yoke::trainer {
 struct BatchNormState {
   at::Tensor scale, shift, running_mean, running_variance;
   double epsilon = 0;
+  double momentum = 0.1;
 };
 
 struct BatchNormSync {

@@ -23,7 +23,8 @@ const Model& find_model(const std::string& name) {
   if (models().contains(name)) return models().at(name);
   std::string names;
   for (const auto& [known, model] : models()) names += (names.empty() ? "" : ", ") + known;
-  throw std::invalid_argument(fmt::format("--model takes one of {}, not '{}'", names, name));
+  throw std::invalid_argument(fmt::format(
+      "--model takes one of {}, or a .pt2 file from yoke.export, not '{}'", names, name));
 }
 
 }  // namespace yoke::trainer

@@ -3,6 +3,8 @@
 #include <cstdint>
 
 #include "trainer/data/augmentation.hpp"
+#include "trainer/data/shape.hpp"
+#include "yoke/scaling.hpp"
 
 namespace yoke::trainer {
 
@@ -22,6 +24,7 @@ struct Recipe {
   Augmentation augment{};
   std::int64_t image_size = 32;  ///< Image files are brought to this side.
   bool colour_only = false;      ///< Grey images get three channels, as published weights expect.
+  OptimizerKind optimizer = OptimizerKind::sgd;
 };
 
 /// This follows Goyal et al. 2017, "Accurate, Large Minibatch SGD".
@@ -35,5 +38,24 @@ inline constexpr Recipe imagenet_recipe{.batch_per_gpu = 128,
                                         .augment = {.resized_crop = true, .flip = true},
                                         .image_size = 224,
                                         .colour_only = true};
+
+/// Nothing is known of an exported model. AdamW at a modest learning rate, with clipping, trains
+/// convolutional networks and transformers alike.
+constexpr Recipe exported_recipe(Shape image) {
+  const bool large = image.height >= 128 && image.width >= 128;
+  return {.batch_per_gpu = 64,
+          .safe_batch = 4096,
+          .reference_batch = 64,
+          .sgd_learning_rate = 0.02,
+          .adam_learning_rate = 3e-4,
+          .weight_decay = 1e-4,
+          .max_gradient_norm = 1,
+          .label_smoothing = 0.1,
+          .epochs = 30,
+          .augment = {.padded_crop = !large, .resized_crop = large, .flip = true},
+          .image_size = image.height,
+          .colour_only = image.channels == 3,
+          .optimizer = OptimizerKind::adamw};
+}
 
 }  // namespace yoke::trainer

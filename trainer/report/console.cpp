@@ -1,6 +1,7 @@
 #include "trainer/report/console.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -66,6 +67,14 @@ void Console::show_data(const Dataset& data) {
   say(fmt::format("data   {} ({}): {} to train, {} to validate, {}x{}x{}, {} classes", data.path,
                   data.kind, data.train.size(), data.eval.size(), channels, height, width,
                   data.classes.size()));
+}
+
+void Console::show_recipe(const Settings& settings, const Preprocessing& preprocessing) {
+  say(fmt::format("recipe {} of {}, weight decay {:g}, label smoothing {:g}, augmentation {}",
+                  counted(settings.epochs, "epoch"), name_of(settings.optimizer),
+                  settings.weight_decay, settings.label_smoothing, name_of(settings.augment)));
+  say(fmt::format("       pixels are normalised with mean {:.3g} and std {:.3g}",
+                  fmt::join(preprocessing.mean, ","), fmt::join(preprocessing.std, ",")));
 }
 
 void Console::show_arithmetic(const Settings& settings, std::int64_t epoch_size,

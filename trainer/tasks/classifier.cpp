@@ -64,7 +64,7 @@ void Classifier::set_inputs(const Step& step) {
                 static_cast<std::uint64_t>(world_.rank())};
   step::seed_generator(device_, random.next());
   learning_rate_.fill_(step.learning_rate);
-  if (network_.training_plan.reads_run_fraction) run_fraction_.fill_(step.run_fraction);
+  if (network_.reads_run_fraction()) run_fraction_.fill_(step.run_fraction);
 }
 
 /// A file that one rank cannot read changes its batch's shape, so no rank can replay that step.
@@ -98,7 +98,7 @@ step::Loss Classifier::cross_entropy(const Batch& batch, const BatchNormSync& sy
   const auto main_head = loss_of(logits.front());
   auto all_heads = main_head;
   for (std::size_t i = 1; i < logits.size(); ++i) {
-    all_heads = all_heads + loss_of(logits[i]) * network_.graph.outputs()[i].loss_weight;
+    all_heads = all_heads + loss_of(logits[i]) * network_.heads[i].loss_weight;
   }
   return {main_head.detach(), all_heads, optimizer_.scaled(sample_weight_)};
 }

@@ -5,45 +5,51 @@
 #include <iostream>
 
 #include "trainer/data/names.hpp"
-#include "trainer/models/model.hpp"
 #include "trainer/report/bad_files.hpp"
 #include "trainer/report/csv.hpp"
 #include "trainer/report/data_report.hpp"
 #include "trainer/tasks/device.hpp"
 #include "trainer/tasks/evaluation.hpp"
+#include "trainer/tasks/model_choice.hpp"
 #include "trainer/tasks/scoring_data.hpp"
+#include "trainer/tasks/training_data.hpp"
 #include "trainer/tasks/weights_source.hpp"
 
 namespace yoke::trainer {
 namespace {
 
-/// Published weights say neither what they are nor what their classes are called.
-ModelCard card_for(Weights& weights, const Options& options) {
-  if (weights.card) {
-    if (options.model.empty() || options.model == weights.card->model) return *weights.card;
-    throw std::invalid_argument(fmt::format("{} is for --model {}, not {}", weights.source,
-                                            weights.card->model, options.model));
-  }
-  if (options.model.empty()) {
+void check_model_of(const Weights& weights, const Options& options) {
+  if (!weights.card && options.model.empty()) {
     throw std::invalid_argument(
         fmt::format("{} does not say which model it is for; add --model", weights.source));
   }
-  const auto& model = find_model(options.model);
-  ModelCard card{
-      options.model,
-      {},
-      imagenet_preprocessing(model.recipe.image_size, model.recipe.augment.resized_crop)};
-  LayerGraph graph(card.preprocessing.shape);
-  model.build(graph, 1);
-  rename_for(graph, weights);
-  const auto head = graph.head_names().front() + ".bias";
-  if (!weights.tensors.contains(head)) {
-    throw std::invalid_argument(fmt::format("{} cannot classify as --model {}: it lacks {}",
-                                            weights.source, options.model, head));
-  }
-  for (std::int64_t i = 0; i < weights.tensors.at(head).numel(); ++i) {
-    card.classes.push_back(std::to_string(i));
-  }
+  if (!weights.card || options.model.empty() || options.model == weights.card->model) return;
+  // An exported model's file may have been renamed, and its tensors show whether it fits.
+  if (is_model_file(options.model) && !weights.card->program.empty()) return;
+  throw std::invalid_argument(fmt::format("{} is for --model {}, not {}", weights.source,
+                                          weights.card->model, options.model));
+}
+
+/// A built-in model takes its number of classes from the weights.
+std::int64_t count_classes(Weights& weights, const ModelChoice& model, Shape image) {
+  if (model.file) return model.file->program.classes;
+  const auto network = model.build(image, 1, at::kCPU);
+  rename_for(*network, weights);
+  const auto bias = network->heads.front().tensors.back();
+  if (weights.tensors.contains(bias)) return weights.tensors.at(bias).numel();
+  throw std::invalid_argument(fmt::format("{} cannot classify as --model {}: it lacks {}",
+                                          weights.source, model.name, bias));
+}
+
+/// Published weights say neither what they are nor what their classes are called.
+ModelCard card_for(Weights& weights, const ModelChoice& model, const Options& options) {
+  auto card = weights.card.value_or(ModelCard{model.name, {}, {}, {}});
+  card.preprocessing =
+      preprocessing_for_files(options, model.recipe, model.recipe.augment.resized_crop,
+                              {true, weights.card, model.program()});
+  if (weights.card) return card;
+  const auto classes = count_classes(weights, model, card.preprocessing.shape);
+  for (std::int64_t i = 0; i < classes; ++i) card.classes.push_back(std::to_string(i));
   return card;
 }
 
@@ -55,12 +61,13 @@ Precision precision_for(World& world, c10::Device device, const Options& options
   return settle_precision(world, device, options.precision);
 }
 
-std::string describe_use(const Weights& weights, Precision precision) {
+std::string describe_use(const Weights& weights, const ModelChoice& model, Precision precision) {
   auto line = fmt::format("weights {}, in {}", describe(weights), name_of(precision));
   if (weights.precision.value_or(precision) != precision) {
     line += fmt::format(" (the run was in {})", name_of(*weights.precision));
   }
-  if (!weights.card) line += "; they state no preprocessing, so ImageNet's is used";
+  const bool has_scale = weights.card || (model.file && !model.file->program.mean.empty());
+  if (!has_scale) line += "; they state no preprocessing, so ImageNet's is used";
   return line;
 }
 
@@ -95,24 +102,25 @@ void infer(World& world, const Options& options) {
   constexpr std::int64_t default_batch = 64;
   Console console(world, !options.evaluate);
   const auto device = open_device(world, options);
-  auto weights = weights_for_inference(world, options);
+  // An exported model's file has weights of its own.
+  const bool from_model = options.out.empty() && options.init.empty();
+  auto weights = from_model ? Weights{options.model, {}} : weights_for_inference(world, options);
+  world.together([&] { check_model_of(weights, options); });
+  const auto model = choose_model(world, options, &weights);
   ModelCard card;
-  std::optional<Network> network;
+  std::unique_ptr<Network> network;
   world.together([&] {
-    card = card_for(weights, options);
-    if (options.image_size) {
-      card.preprocessing.shape.height = card.preprocessing.shape.width = *options.image_size;
-    }
-    LayerGraph graph(card.preprocessing.shape);
-    find_model(card.model).build(graph, std::ssize(card.classes));
-    rename_for(graph, weights);
-    if (load_weights(weights, network.emplace(std::move(graph), device), card.model, false)) {
+    card = card_for(weights, model, options);
+    network = model.build(card.preprocessing.shape, std::ssize(card.classes), device);
+    if (from_model) return;
+    rename_for(*network, weights);
+    if (load_weights(weights, *network, card.model, false)) {
       throw std::invalid_argument(fmt::format("the last layer in {} does not fit its {} classes",
                                               weights.source, card.classes.size()));
     }
   });
   const auto precision = precision_for(world, device, options, weights);
-  console.warn(describe_use(weights, precision));
+  console.warn(describe_use(weights, model, precision));
   auto data = options.evaluate ? open_for_scoring(world, options, card, weights.source)
                                : open_images(world, {options.predict, 0, 0, card.preprocessing, 0});
   show_data_warnings(console, data);

@@ -29,6 +29,7 @@ TrainingJob::TrainingJob(World& joined, Options given)
       console(world, options.dry_run),
       device(open_device(world, options)),
       checkpointer(world, find_run_folder(world, options), /*read_only=*/options.dry_run) {
+  const auto typed_model = options.model;
   auto previous = load_previous_run(world, checkpointer, options);
   // To raise a limit that is above the device's memory would not help.
   if (options.memory_limit > device_memory_limit()) options.memory_limit = 0;
@@ -44,17 +45,19 @@ TrainingJob::TrainingJob(World& joined, Options given)
     start = read_weights(world, options.init);
     state.init_digest = digest(start->tensors);
   }
-  WeightsOrigin origin;
-  if (start) origin = {true, start->card};
-  if (options.model.empty() && origin.card) options.model = origin.card->model;
-  settle_model(previous);
+  const auto model = previous ? model_of_run(world, state, checkpointer.path(), typed_model)
+                              : choose_model(world, options, start ? &*start : nullptr);
+  const WeightsOrigin origin{start.has_value(), start ? start->card : std::nullopt,
+                             model.program()};
+  settle_model(model, previous);
   const bool use_graph = settle_cuda_graph(world, options.cuda_graph);
 
   std::optional<DataHistory> history;
   if (previous) history = history_of(previous->state, checkpointer.path(), options.data);
-  auto opened = open_training_data(world, options, model->recipe, state.settings, origin, history);
+  auto opened = open_training_data(world, options, recipe, state.settings, origin, history);
   data = std::move(opened.data);
   state.card = std::move(opened.card);
+  if (model.file) state.card.program = model.file->copy_name();
   state.data_fingerprint = data.fingerprint;
   if (options.out.empty()) state.data_sample = sample_of_content(world, data);
   bool new_head = false;
@@ -65,11 +68,12 @@ TrainingJob::TrainingJob(World& joined, Options given)
                       "split that {} had. Choose another folder with --out",
                       checkpointer.path().string(), data.path, previous->state.card.data));
     }
-    new_head = build_network(start, use_graph);
+    new_head = build_network(model, start, use_graph);
   });
   for (const auto& parameter : network->parameters.in_order()) broadcast(world.device(), parameter);
   if (previous) restore_training_state(*this, stored, previous->state.world_size);
   const auto batch_reason = settle_batch(previous);
+  if (model.file && !options.dry_run) keep_copy(*model.file);
 
   console.show_placement(state.settings.precision);
   console.show_data(data);
@@ -80,6 +84,7 @@ TrainingJob::TrainingJob(World& joined, Options given)
     const auto head = fmt::format(", with a new head for {} classes", data.classes.size());
     console.say("init   " + describe(*start) + (new_head ? head : ""));
   }
+  if (model.file) console.show_recipe(state.settings, state.card.preprocessing);
   console.show_arithmetic(state.settings, epoch_size(), batch_reason);
   console.say("out    " + checkpointer.path().string());
   if (previous) console.show_resumption(previous->state, previous->flags);
@@ -105,11 +110,16 @@ void TrainingJob::warn_of_settings() {
   if (small_batch && network->parameters.statistics().numel() > 0) console.warn(*small_batch);
 }
 
-void TrainingJob::settle_model(const std::optional<PreviousRun>& previous) {
-  world.together([&] {
-    model = &find_model(model_name(options));
-    state.settings = basic_settings(options, model->recipe);
-  });
+void TrainingJob::keep_copy(const ExportedFile& file) {
+  if (file.path == checkpointer.path() / state.card.program) return;
+  checkpointer.folder().write(state.card.program, [&] { return file.bytes; });
+}
+
+void TrainingJob::settle_model(const ModelChoice& model,
+                               const std::optional<PreviousRun>& previous) {
+  recipe = model.recipe;
+  options.model = model.name;
+  world.together([&] { state.settings = basic_settings(options, recipe); });
   if (previous && !previous->flags.new_precision && options.precision == Precision::automatic) {
     state.settings.precision =
         settle_stored_precision(world, device, previous->state.settings.precision);
@@ -120,13 +130,12 @@ void TrainingJob::settle_model(const std::optional<PreviousRun>& previous) {
   state.world_size = world.size();
 }
 
-bool TrainingJob::build_network(std::optional<Weights>& start, bool use_graph) {
+bool TrainingJob::build_network(const ModelChoice& model, std::optional<Weights>& start,
+                                bool use_graph) {
   const auto& settings = state.settings;
-  LayerGraph graph(state.card.preprocessing.shape);
-  model->build(graph, std::ssize(data.classes));
   step::seed_generator(at::kCPU, Random({static_cast<std::uint64_t>(options.seed)}).next());
   try {
-    network.emplace(std::move(graph), device);
+    network = model.build(state.card.preprocessing.shape, std::ssize(data.classes), device);
     loader.emplace(world, data, state.card.preprocessing, device, options.seed);
     classifier.emplace(world, *network, *loader, settings, use_graph);
   } catch (const c10::OutOfMemoryError&) {
@@ -135,7 +144,7 @@ bool TrainingJob::build_network(std::optional<Weights>& start, bool use_graph) {
                                             advice_for_more_memory(options)));
   }
   if (!start) return false;
-  rename_for(network->graph, *start);
+  rename_for(*network, *start);
   const bool new_classes = start->card && start->card->classes != data.classes;
   return load_weights(*start, *network, settings.model, new_classes);
 }
@@ -148,7 +157,6 @@ std::string TrainingJob::settle_batch(const std::optional<PreviousRun>& previous
     return classifier->probe_batch(samples, precisely);
   };
   auto& settings = state.settings;
-  const auto& recipe = model->recipe;
   auto reason = settle_batch_and_learning_rate(world, settings, options, recipe, epoch_size(),
                                                previous, probe);
   const bool new_batch = !previous || previous->flags.new_batch;
@@ -189,7 +197,7 @@ training::RunSpec TrainingJob::spec() const {
 
 std::optional<std::int64_t> TrainingJob::batch_limit() const {
   if (options.batch_per_gpu) return std::nullopt;
-  return std::min(options.global_batch.value_or(model->recipe.safe_batch), epoch_size());
+  return std::min(options.global_batch.value_or(recipe.safe_batch), epoch_size());
 }
 
 }  // namespace yoke::trainer

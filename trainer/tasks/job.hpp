@@ -4,11 +4,10 @@
 
 #include "runtime/training/run_spec.hpp"
 #include "runtime/training/sharding.hpp"
-#include "trainer/models/model.hpp"
 #include "trainer/report/console.hpp"
 #include "trainer/tasks/classifier.hpp"
+#include "trainer/tasks/model_choice.hpp"
 #include "trainer/tasks/previous_run.hpp"
-#include "trainer/tasks/weights.hpp"
 
 namespace yoke::trainer {
 
@@ -29,19 +28,20 @@ class TrainingJob {
   Console console;
   c10::Device device;
   training::Checkpointer checkpointer;
-  const Model* model = nullptr;
+  Recipe recipe;
   RunState state;
   Dataset data;
-  std::optional<Network> network;
+  std::unique_ptr<Network> network;
   std::optional<DataLoader> loader;
   std::optional<Classifier> classifier;
   std::optional<training::BatchSharding> sharding;
 
  private:
-  void settle_model(const std::optional<PreviousRun>& previous);
+  void settle_model(const ModelChoice& model, const std::optional<PreviousRun>& previous);
   void check_init(const PreviousRun& previous);
   /// Returns whether the network has a new head, in place of the one in `start`.
-  bool build_network(std::optional<Weights>& start, bool use_graph);
+  bool build_network(const ModelChoice& model, std::optional<Weights>& start, bool use_graph);
+  void keep_copy(const ExportedFile& file);
   std::string settle_batch(const std::optional<PreviousRun>& previous);
   void warn_of_settings();
 };

@@ -18,7 +18,7 @@ std::optional<double> Classifier::probe_batch(std::int64_t samples, bool precise
 
 std::optional<double> Classifier::probe_alone(std::int64_t samples, bool precisely) {
   const auto& parameters = network_.parameters;
-  const auto statistics = parameters.statistics().clone();
+  const auto buffers = parameters.copy_buffers();
   std::optional<double> seconds;
   try {
     const auto batch = loader_.noise(samples);
@@ -36,7 +36,7 @@ std::optional<double> Classifier::probe_alone(std::int64_t samples, bool precise
     if (samples == 1 || error.msg().find("unable to find an engine") == std::string::npos) throw;
   }
   reducer_.clear();
-  parameters.statistics().copy_(statistics);
+  parameters.restore_buffers(buffers);
   return seconds;
 }
 

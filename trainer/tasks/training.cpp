@@ -187,7 +187,7 @@ class TrainingLoop : private training::RunCallbacks {
     const auto local_batch = std::min(sharding_.largest(), job_.epoch_size());
     if (local_batch > settings_.micro_batch || telemetry.verdict().cause != "none") return;
     world_.progress("trying a larger batch", train_.step);
-    const auto most = std::min(job_.model->recipe.safe_batch, job_.epoch_size()) / world_.size();
+    const auto most = std::min(job_.recipe.safe_batch, job_.epoch_size()) / world_.size();
     const auto probe = std::bind_front(&Classifier::probe_batch, &classifier_);
     telemetry.workload().larger_batch = larger_batch_.run(world_, local_batch, most, probe);
   }

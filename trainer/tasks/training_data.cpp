@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
 namespace yoke::trainer {
 namespace {
@@ -13,7 +14,8 @@ Preprocessing preprocessing_for_arrays(const Dataset& data, const Preprocessing&
                                        const Recipe& recipe, const WeightsOrigin& weights) {
   const bool colour = recipe.colour_only || (weights.card && for_files.shape.channels == 3);
   auto preprocessing = measure_preprocessing(data, colour);
-  const bool knows_scale = weights.card || (weights.given && recipe.colour_only);
+  const bool is_stated = weights.program != nullptr && !weights.program->mean.empty();
+  const bool knows_scale = weights.card || is_stated || (weights.given && recipe.colour_only);
   if (knows_scale && preprocessing.shape.channels == for_files.shape.channels) {
     preprocessing.mean = for_files.mean;
     preprocessing.std = for_files.std;
@@ -48,25 +50,76 @@ void check_trainable(const Dataset& data, const Options& options) {
   }
 }
 
+void check_fit(const Dataset& data, const ModelCard& card, const exported::Program& program) {
+  const auto& [channels, height, width] = program.image;
+  if (card.preprocessing.shape != program.image) {
+    throw std::invalid_argument(
+        fmt::format("{} was exported for images of {}x{}x{}, and {} has {}x{}x{}. Export it with "
+                    "an example of that shape",
+                    card.model, channels, height, width, data.path, data.shape.channels,
+                    data.shape.height, data.shape.width));
+  }
+  if (std::ssize(data.classes) != program.classes) {
+    throw std::invalid_argument(
+        fmt::format("{0} was exported for {1} classes, and {2} has {3}. Create the model for {3}, "
+                    "such as with num_classes={3}, and export it again",
+                    card.model, program.classes, data.path, data.classes.size()));
+  }
+}
+
+/// An exported model fixes the images' shape. The user may also have stated their scale.
+void adapt(Preprocessing& preprocessing, const exported::Program& program, const Options& options) {
+  const auto& image = program.image;
+  if (options.image_size && (*options.image_size != image.height || image.height != image.width)) {
+    throw std::invalid_argument(
+        fmt::format("the model was exported for images of {}x{}, so it cannot take --image-size "
+                    "{}. Leave out the flag, or export it with an example of that size",
+                    image.height, image.width, *options.image_size));
+  }
+  preprocessing.shape = image;
+  for (auto* values : {&preprocessing.mean, &preprocessing.std}) {
+    if (std::ssize(*values) == image.channels) continue;
+    const auto sum = std::accumulate(values->begin(), values->end(), 0.0);
+    values->assign(image.channels, sum / static_cast<double>(values->size()));
+  }
+  if (program.mean.empty()) return;
+  preprocessing.mean = program.mean;
+  preprocessing.std = program.std;
+}
+
 }  // namespace
 
-TrainingData open_training_data(World& world, const Options& options, const Recipe& recipe,
-                                const Settings& settings, const WeightsOrigin& weights,
-                                const std::optional<DataHistory>& history) {
-  auto preprocessing = imagenet_preprocessing(recipe.image_size, settings.augment.resized_crop);
+Preprocessing preprocessing_for_files(const Options& options, const Recipe& recipe,
+                                      bool resized_crop, const WeightsOrigin& weights) {
+  auto preprocessing = imagenet_preprocessing(recipe.image_size, resized_crop);
   if (weights.card) preprocessing = weights.card->preprocessing;
   if (options.image_size) {
     preprocessing.shape.height = preprocessing.shape.width = *options.image_size;
   }
+  if (weights.program != nullptr) adapt(preprocessing, *weights.program, options);
+  return preprocessing;
+}
+
+TrainingData open_training_data(World& world, const Options& options, const Recipe& recipe,
+                                const Settings& settings, const WeightsOrigin& weights,
+                                const std::optional<DataHistory>& history) {
+  Preprocessing preprocessing;
+  world.together([&] {
+    preprocessing =
+        preprocessing_for_files(options, recipe, settings.augment.resized_crop, weights);
+  });
   const double val_fraction = options.val_fraction.value_or(DataRequest().val_fraction);
   auto data = open_dataset(world, {options.data, val_fraction, options.seed, preprocessing,
                                    options.cache_bytes, history});
   if (!data.files) preprocessing = preprocessing_for_arrays(data, preprocessing, recipe, weights);
-  world.together([&] { check_trainable(data, options); });
 
   ModelCard card{settings.model, data.classes, preprocessing,
                  data.path,      val_fraction, options.seed};
   if (data.kind != "synthetic") card.data = std::filesystem::absolute(data.path).lexically_normal();
+  world.together([&] {
+    check_trainable(data, options);
+    if (weights.program != nullptr) check_fit(data, card, *weights.program);
+  });
   return {std::move(data), std::move(card)};
 }
 

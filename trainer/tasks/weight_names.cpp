@@ -62,13 +62,19 @@ std::string wrapper_prefix(const std::map<std::string, std::string>& names,
 
 }  // namespace
 
-Renaming match_names(const std::vector<std::string>& stored, const LayerGraph& graph) {
+Renaming match_names(const std::vector<std::string>& stored,
+                     const std::vector<std::string>& wanted) {
   const auto any_has = [&](const char* part) {
     return std::ranges::any_of(
         stored, [&](const std::string& name) { return name.find(part) != std::string::npos; });
   };
   Renaming renaming;
   auto& [names, notes] = renaming;
+  const std::set<std::string> known(wanted.begin(), wanted.end());
+  if (std::ranges::all_of(stored, [&](const std::string& name) { return known.contains(name); })) {
+    for (const auto& name : stored) names[name] = name;
+    return renaming;
+  }
   // torch.compile may have wrapped the whole model or any part of it.
   for (const auto& name : stored) names[name] = boost::erase_all_copy(name, compiled_prefix);
   if (any_has(compiled_prefix))
@@ -79,9 +85,7 @@ Renaming match_names(const std::vector<std::string>& stored, const LayerGraph& g
   }
 
   std::set<std::string> layers;
-  for (const auto& layer : graph.layers()) {
-    if (!layer.name.empty()) layers.insert(layer.name);
-  }
+  for (const auto& name : wanted) layers.insert(name.substr(0, name.rfind('.')));
   const auto prefix = wrapper_prefix(names, layers);
   if (prefix.empty()) return renaming;
   notes.push_back(fmt::format("without the prefix '{}'", prefix));

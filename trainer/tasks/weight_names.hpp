@@ -6,8 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "trainer/graph/layer_graph.hpp"
-
 namespace yoke::trainer {
 
 struct Renaming {
@@ -16,9 +14,10 @@ struct Renaming {
   std::vector<std::string> notes;  ///< Each is like "without the prefix module.".
 };
 
-/// Finds the model's layers among the stored names. It looks under a wrapper's prefix, as DDP,
-/// torch.compile and Lightning add one, and knows the transformers library's names for a ResNet.
-/// Throws std::invalid_argument if two prefixes hold the model equally well.
-Renaming match_names(const std::vector<std::string>& stored, const LayerGraph& graph);
+/// Finds the model's `wanted` names among the stored ones. It looks under a wrapper's prefix, as
+/// DDP, torch.compile and Lightning add one, and knows the transformers library's names for a
+/// ResNet. Throws std::invalid_argument if two prefixes hold the model equally well.
+Renaming match_names(const std::vector<std::string>& stored,
+                     const std::vector<std::string>& wanted);
 
 }  // namespace yoke::trainer

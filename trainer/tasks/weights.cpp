@@ -16,6 +16,17 @@ constexpr auto card_key = "yoke";
 constexpr auto step_key = "yoke_step";
 constexpr auto precision_key = "yoke_precision";
 
+std::vector<std::string> names_of(const NamedTensors& tensors) {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : tensors) names.push_back(name);
+  return names;
+}
+
+bool is_in_head(const Network& network, const std::string& name) {
+  return std::ranges::any_of(
+      network.heads, [&](const Head& head) { return std::ranges::count(head.tensors, name) > 0; });
+}
+
 }  // namespace
 
 std::string describe(const Weights& weights) {
@@ -40,12 +51,10 @@ Weights decode_weights(const std::string& source, TensorFile file) {
   return weights;
 }
 
-void rename_for(const LayerGraph& graph, Weights& weights) {
-  std::vector<std::string> stored;
-  for (const auto& [name, tensor] : weights.tensors) stored.push_back(name);
+void rename_for(const Network& network, Weights& weights) {
   Renaming renaming;
   try {
-    renaming = match_names(stored, graph);
+    renaming = match_names(names_of(weights.tensors), names_of(network.parameters.tensors()));
   } catch (const std::invalid_argument& error) {
     throw std::invalid_argument(fmt::format("cannot use {}: {}", weights.source, error.what()));
   }
@@ -62,10 +71,12 @@ bool load_weights(const Weights& weights, const Network& network, const std::str
         fmt::format("{} does not fit --model {}: {}", weights.source, model, why));
   };
   auto state = network.parameters.state_dict(0, network.parameters.statistics());
-  const auto heads = network.graph.head_names();
-  const auto given_head = weights.tensors.find(heads.front() + ".weight");
-  new_classes |= given_head == weights.tensors.end() ||
-                 given_head->second.sizes() != state.at(given_head->first).sizes();
+  const auto fits = [&](const std::string& name) {
+    return weights.tensors.contains(name) &&
+           weights.tensors.at(name).sizes() == state.at(name).sizes();
+  };
+  const auto& head = network.heads.front().tensors;
+  new_classes |= !head.empty() && !fits(head.front());
   for (const auto& [name, tensor] : weights.tensors) {
     if (state.contains(name)) continue;
     throw refuse(fmt::format(
@@ -75,11 +86,10 @@ bool load_weights(const Weights& weights, const Network& network, const std::str
   }
   const at::NoGradGuard no_grad;
   for (auto& [name, tensor] : state) {
-    const bool in_head =
-        std::count(heads.begin(), heads.end(), name.substr(0, name.rfind('.'))) > 0;
     const auto given = weights.tensors.find(name);
     const bool absent = given == weights.tensors.end();
-    if ((in_head && new_classes) || name.ends_with(".num_batches_tracked") ||
+    if ((new_classes && is_in_head(network, name)) ||
+        (name.ends_with(".num_batches_tracked") && !fits(name)) ||
         (absent && name.starts_with("aux"))) {
       continue;
     }

@@ -25,8 +25,8 @@ std::map<std::string, std::string> weights_metadata(const RunState& state);
 /// Throws std::invalid_argument if that metadata is there but damaged.
 Weights decode_weights(const std::string& source, TensorFile file);
 
-/// Gives the tensors the names that they have in `graph`, as match_names() finds them.
-void rename_for(const LayerGraph& graph, Weights& weights);
+/// Gives the tensors the names that they have in `network`, as match_names() finds them.
+void rename_for(const Network& network, Weights& weights);
 
 /// Copies weights into a network. Its heads keep their own if `new_classes`, or if their shapes
 /// differ; returns whether they did. Auxiliary heads may be absent. Throws std::invalid_argument,

@@ -7,25 +7,13 @@
 #include "runtime/torch/step/numerics.hpp"
 #include "runtime/training/checkpoints.hpp"
 #include "trainer/tasks/checkpoint.hpp"
+#include "trainer/tasks/rank_0.hpp"
 #include "trainer/tasks/same_run.hpp"
 
 namespace yoke::trainer {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// Collective: returns what `question` gives on rank 0, since only its node need have the files.
-std::string asked_on_rank_0(World& world, const std::function<std::string()>& question) {
-  std::string answer;
-  world.together([&] {
-    if (world.rank() == 0) answer = question();
-  });
-  return world.broadcast(std::move(answer));
-}
-
-bool holds_on_rank_0(World& world, const std::function<bool()>& question) {
-  return !asked_on_rank_0(world, [&] { return question() ? "yes" : ""; }).empty();
-}
 
 Weights weights_of_checkpoint(World& world, const Checkpoint& checkpoint, const fs::path& folder) {
   Weights weights{folder, {}, {}, checkpoint.step};
@@ -133,7 +121,8 @@ Weights read_any_weights(World& world, const fs::path& path) {
 Weights read_weights(World& world, const fs::path& path) {
   auto weights = read_any_weights(world, path);
   world.together([&] {
-    if (world.rank() != 0) return;
+    // An exported model's buffers may hold infinities, as attention masks do.
+    if (world.rank() != 0 || (weights.card && !weights.card->program.empty())) return;
     const auto name = step::first_non_finite(weights.tensors);
     if (name.empty()) return;
     throw std::invalid_argument(fmt::format(

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "trainer/exported/program.hpp"
+#include "trainer/graph/network.hpp"
+
+namespace yoke::trainer::exported {
+
+/// Makes a trial pass through both graphs, so that a fault shows before any training. `tensors` are
+/// the file's. Throws std::invalid_argument if the program cannot run.
+std::unique_ptr<Network> make_network(Program program, const NamedTensors& tensors,
+                                      c10::Device device);
+
+}  // namespace yoke::trainer::exported

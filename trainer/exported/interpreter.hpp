@@ -1,0 +1,35 @@
+#pragma once
+
+#include "trainer/exported/operators.hpp"
+#include "trainer/exported/program.hpp"
+
+namespace yoke::trainer::exported {
+
+/// Runs one graph through LibTorch's dispatcher, so autograd and autocast work as in Python.
+class Interpreter {
+ public:
+  /// `graph` must outlive this. Throws std::invalid_argument for an operator that cannot be run,
+  /// and c10::Error for an argument that does not fit.
+  Interpreter(const Graph& graph, const std::string& torch_version, c10::Device device);
+
+  /// Takes the images and the model's tensors, and returns the graph's outputs.
+  [[nodiscard]] std::vector<at::Tensor> run(Stack inputs, const BatchNormSync& sync) const;
+
+ private:
+  struct Instruction {
+    const Call* call = nullptr;
+    Operator op;
+    Stack constants{};  ///< This has a place for every argument.
+    /// These are the arguments that read slots, each with its position.
+    std::vector<std::pair<std::size_t, const Argument*>> variables{};
+  };
+
+  void bind_arguments(Instruction& instruction) const;
+  void execute(const Instruction& instruction, Stack& slots, const BatchNormSync& sync) const;
+
+  const Graph& graph_;
+  c10::Device device_;
+  std::vector<Instruction> instructions_;
+};
+
+}  // namespace yoke::trainer::exported

@@ -1,0 +1,105 @@
+#include "trainer/graph/layer_network.hpp"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/zeros.h>
+
+#include <cmath>
+#include <span>
+
+#include "trainer/graph/executor.hpp"
+
+namespace yoke::trainer {
+namespace {
+
+at::Tensor draw_weight(at::IntArrayRef sizes, Init init) {
+  auto weight = at::empty(sizes);
+  const auto fan_in = static_cast<double>(weight.numel()) / static_cast<double>(sizes[0]);
+  const auto fan_out = static_cast<double>(weight.numel()) / static_cast<double>(sizes[1]);
+  if (init == Init::uniform) return weight.uniform_(-1 / std::sqrt(fan_in), 1 / std::sqrt(fan_in));
+  if (init == Init::he) return weight.normal_(0, std::sqrt(2 / fan_out));
+  if (init == Init::lecun) return weight.normal_(0, std::sqrt(1 / fan_in));
+  return weight.normal_(0, 0.01);
+}
+
+/// Returns a layer's first weight and bias, on the CPU.
+LayerTensors initial_values(const Operator& op, Shape input) {
+  if (const auto* conv = std::get_if<Conv>(&op)) {
+    const auto weight = draw_weight(
+        {conv->channels, input.channels / conv->groups, conv->kernel, conv->kernel}, conv->init);
+    return {weight, conv->bias ? at::zeros({conv->channels}) : at::Tensor()};
+  }
+  if (const auto* linear = std::get_if<Linear>(&op)) {
+    return {draw_weight({linear->features, input.size()}, linear->init),
+            at::zeros({linear->features})};
+  }
+  if (const auto* norm = std::get_if<BatchNorm>(&op)) {
+    return {at::full({input.channels}, norm->initial_scale), at::zeros({input.channels})};
+  }
+  return {};
+}
+
+/// Checkpoints hold the running means and the running variances as two rows.
+Parameters draw_parameters(const LayerGraph& graph, c10::Device device) {
+  std::vector<Parameters::Entry> entries;
+  std::vector<Parameters::Entry> variances;
+  const auto add = [&](const std::string& name, const at::Tensor& value) {
+    if (value.defined()) entries.push_back({{name}, TensorRole::trained, value, value.dim() == 4});
+  };
+  const auto& layers = graph.layers();
+  for (const auto& [op, inputs, shape, name] : std::span(layers).subspan(1)) {
+    const auto values = initial_values(op, layers[inputs.front()].shape);
+    add(name + ".weight", values.weight);
+    add(name + ".bias", values.bias);
+    if (!is_one_of<BatchNorm>(op)) continue;
+    const auto zeros = at::zeros({shape.channels});
+    entries.push_back({{name + ".num_batches_tracked"}, TensorRole::step_count});
+    entries.push_back({{name + ".running_mean"}, TensorRole::statistic, zeros});
+    variances.push_back({{name + ".running_var"}, TensorRole::statistic, zeros.add(1)});
+  }
+  entries.insert(entries.end(), variances.begin(), variances.end());
+  return {std::move(entries), 2, device};
+}
+
+class LayerNetwork final : public Network {
+ public:
+  LayerNetwork(LayerGraph graph, c10::Device device)
+      : Network(draw_parameters(graph, device), graph.heads()), graph_(std::move(graph)) {
+    const auto tensors = parameters.tensors();
+    for (const auto& layer : graph_.layers()) {
+      const auto find = [&](const char* kind) {
+        const auto found = tensors.find(layer.name + kind);
+        return found == tensors.end() ? at::Tensor() : found->second;
+      };
+      layers_.push_back(
+          {find(".weight"), find(".bias"), find(".running_mean"), find(".running_var")});
+    }
+  }
+
+  [[nodiscard]] std::vector<at::Tensor> train(const at::Tensor& images,
+                                              const PassInputs& pass) const override {
+    return execute(training_plan_, graph_, layers_, images, pass);
+  }
+
+  [[nodiscard]] at::Tensor infer(const at::Tensor& images) const override {
+    return execute(inference_plan_, graph_, layers_, images, {}).front();
+  }
+
+  [[nodiscard]] bool reads_run_fraction() const override {
+    return training_plan_.reads_run_fraction;
+  }
+
+ private:
+  LayerGraph graph_;
+  Plan training_plan_ = lower(graph_, Mode::training);
+  Plan inference_plan_ = lower(graph_, Mode::inference);
+  std::vector<LayerTensors> layers_;
+};
+
+}  // namespace
+
+std::unique_ptr<Network> make_network(LayerGraph graph, c10::Device device) {
+  return std::make_unique<LayerNetwork>(std::move(graph), device);
+}
+
+}  // namespace yoke::trainer
