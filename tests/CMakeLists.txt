@@ -7,7 +7,8 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-set(environment "YOKE_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${YOKE_PYTHON_PATH}")
+set(python_path ${YOKE_PYTHON_PATH}:${PROJECT_BINARY_DIR}/python)
+set(environment "YOKE_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${python_path}")
 
 function(add_system_test suite selection)
   add_test(NAME ${suite}

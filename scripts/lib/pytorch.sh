@@ -58,9 +58,9 @@ install_test_packages() {
 print(version("torch").split(".")[1])')
   python_tag=$("$python" -c 'import sys; print(sys.implementation.cache_tag)')
   test_packages=$cache/test-packages-torch2.$minor-$python_tag
-  [[ ! -e $test_packages/complete || ! -d $test_packages/jax ]] || return 0
+  [[ ! -e $test_packages/complete || ! -d $test_packages/timm ]] || return 0
   local names="pytest, NumPy, Pillow, safetensors, TensorBoard, transformers, Accelerate,"
-  names+=" Lightning, JAX, mpi4py and torchvision"
+  names+=" Lightning, JAX, mpi4py, timm and torchvision"
   say "about to install $names in $test_packages"
   "${install[@]}" --target "$test_packages" pytest numpy pillow safetensors tensorboard \
     transformers jax mpi4py
@@ -69,6 +69,6 @@ print(version("torch").split(".")[1])')
   "${install[@]}" --target "$test_packages" --no-deps "torchvision<0.$((minor + 16))"
   # With their dependencies, these would bring a second PyTorch.
   "${install[@]}" --target "$test_packages" --no-deps accelerate psutil lightning \
-    lightning-utilities torchmetrics
+    lightning-utilities torchmetrics timm
   touch "$test_packages/complete"
 }

@@ -4,7 +4,7 @@ import pytest
 
 # Suites run side by side, and OpenMP threads that spin would then keep each other off the cores.
 os.environ.setdefault("GOMP_SPINCOUNT", "0")
-pytest.register_assert_rewrite("harness", "watching")
+pytest.register_assert_rewrite("exporting", "harness", "watching")
 
 from harness import Cluster, Shell, clean_environment  # noqa: E402
 

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -123,6 +124,26 @@ def test_other_ways_to_step_learn_and_resume(gpu, flags):
     result = summary()
     assert result["resumed_from_step"] == 12
     assert result["eval"]["correct"] > 0.75 * result["eval"]["total"]
+
+
+def export_odd_model(gpu):
+    code = (
+        "import odd_model, torch, yoke; "
+        "yoke.export(odd_model.OddModel(1, 10), torch.zeros(1, 1, 28, 28), 'odd.pt2')"
+    )
+    path = f"{Path(__file__).parent}:{os.environ['PYTHONPATH']}"
+    gpu.run(f'{sys.executable} -c "{code}"', PYTHONPATH=path)
+
+
+def test_an_exported_model_is_replayed_and_agrees_with_a_cpu_rank(gpu):
+    tensors.write_idx("data", 200, 50)
+    export_odd_model(gpu)
+    command = f"trainer --model odd.pt2 --data data {EXACT} {TWO_EPOCHS} --optimizer sgd --sync-bn"
+    gpu.run(f"CUDA_VISIBLE_DEVICES= {command} --out eager")
+    gpu.run(on_one_gpu(2, f"{command} --cuda-graph on --out replayed"))
+    assert_nine_replays_with_the_eager_losses()
+    gpu.run("trainer --model odd.pt2 --data data --precision bf16 --lr 0.01 --out run")
+    assert metrics()[-1]["loss"] < 0.9 * metrics()[0]["loss"]
 
 
 def train_replayed_and_eager(gpu, ranks, flags, fault):

@@ -84,6 +84,9 @@ def test_the_commands_of(slurm, page):
             "trainer --model resnet18 --data photos --out first && cp first/model.safetensors .",
             **variables,
         )
+    if page.name == "own-model.md":
+        Path("export.py").write_text(re.search(r"```python\n(.*?)```", page.read_text(), re.S)[1])
+        cluster.run("python3 export.py", **variables)
     if page.name == "scaling.md":
         cluster.run("trainer --model mlp --out run", **variables)
     for command, shown in commands_of(page):

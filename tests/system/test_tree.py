@@ -18,6 +18,7 @@ from harness import ROOT, prose_of
         ("runtime/torch/step/a.cpp", '"runtime/torch/data_parallel/replica.hpp"'),
         ("trainer/graph/a.cpp", '"trainer/models/model.hpp"'),
         ("trainer/kernels/cpu/a.cpp", '"trainer/graph/plan.hpp"'),
+        ("trainer/exported/a.cpp", '"trainer/tasks/job.hpp"'),
         ("trainer/report/a.cpp", '"yoke/torch/tensors.hpp"'),
         ("topology/a.cpp", '"slurm/step.hpp"'),
         ("spank_plugin/a.cpp", "<hwloc.h>"),

@@ -15,6 +15,8 @@
 #include "tools/scale/spreadsheet.hpp"
 #include "trainer/cli/options.hpp"
 #include "trainer/data/arrays.hpp"
+#include "trainer/exported/archive.hpp"
+#include "trainer/exported/program.hpp"
 
 using namespace yoke;
 using namespace std::string_literals;
@@ -120,6 +122,23 @@ TEST_CASE("fuzz: IDX") {
   fuzz(labels, [&](const auto& input) { read(images, input); });
   fuzz(images, [&](const auto& input) { read(gzipped(input, scratch), labels); });
   fuzz(gzipped(images, scratch), [&](const auto& input) { read(input, labels); });
+}
+
+TEST_CASE("fuzz: an exported model") {
+  namespace exported = trainer::exported;
+  const auto file =
+      read_file(YOKE_FIXTURES "/exported-run-format-1/program-bc9a0db5.pt2").value_or("");
+  const auto good = exported::unpack(file);
+  fuzz(file, [&](const auto& input) {
+    const auto archive = exported::unpack(input);
+    REQUIRE((archive.program == good.program && archive.tensors == good.tensors));
+  });
+  fuzz(good.program, [](const auto& input) {
+    const auto program = exported::parse_program(input);
+    for (const auto output : program.training.outputs) {
+      REQUIRE(output.index < program.training.slots);
+    }
+  });
 }
 
 TEST_CASE("fuzz: CIFAR") {
