@@ -25,6 +25,7 @@ RECIPES = {
     "mlp": Recipe(0.02, 64),
     "sepcnn": Recipe(0.02, 128),
     "resnet20": Recipe(0.1, 128, 5e-4, nesterov=True, augment=True),
+    "vit": Recipe(0.02, 64, label_smoothing=0.1),
     "resnet50": Recipe(0.1, 256, 1e-4, nesterov=True, label_smoothing=0.1, augment=True),
 }
 
@@ -125,8 +126,11 @@ def build(name: str, channels: int, side: int, classes: int, tuned: bool) -> nn.
         model = SepCnn(channels, side, classes, tuned)
     elif name == "resnet20":
         model = ResNet20(channels, classes)
+    elif name == "vit":
+        model = torchvision.models.VisionTransformer(side, 7, 4, 4, 64, 256, num_classes=classes)
+        model.conv_proj = nn.Conv2d(channels, 64, 7, 7)
     else:
-        model = torchvision.models.resnet50(num_classes=classes, zero_init_residual=True)
+        model = torchvision.models.get_model(name, num_classes=classes, zero_init_residual=True)
     if not tuned:
         return model
     for layer in model.modules():

@@ -81,11 +81,13 @@ class Work:
     on_gpu: bool = False
     epochs: int = 0  # if given, the run is a whole one, and is scored
     flags: Sequence[str] = ()  # for the trainer
+    model_file: str = ""  # if given, the trainer's --model
     wrapper: Sequence[str] = ()  # for each of its ranks
 
     def command(self, side: str, out: Path) -> list[str]:
         device = "cuda" if self.on_gpu else "cpu"
-        common = f"--model {self.model} --device {device} --precision {self.precision}".split()
+        model = self.model_file if side == "yoke" and self.model_file else self.model
+        common = f"--model {model} --device {device} --precision {self.precision}".split()
         common += ["--data", self.data, "--out", str(out)]
         if side == "yoke":
             length = (
