@@ -30,11 +30,12 @@ def test_faults_that_pass_are_named_in_turn_and_term_lets_the_script_save(slurm,
     running = start(slurm(), f"{YRUN} --yoke-stall=6 --yoke-out=run", f"{framework} as-told")
     rank = running.pids(2)[1]
     for fault, finding in (
+        # This comes first, since a rank that hangs again and again is a straggler too.
+        (told("slow"), f"{RANK_1} is a straggler.* __getitem__"),
         (told("sleep"), f"{RANK_1} has held up .* not reached\n.* it is in .* sleep_while_told\n"),
         (told("gil"), f"{RANK_1} has held up .* not reached\n.* it is in .*, with the GIL held"),
         (frozen(rank), f"{RANK_1} is frozen"),
         (frozen(*node_of([rank])), "node n2 is frozen or cut off"),
-        (told("slow"), f"{RANK_1} is a straggler.* __getitem__"),
     ):
         before = len(running.err)
         with fault:

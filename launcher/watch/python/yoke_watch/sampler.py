@@ -20,6 +20,8 @@ from .stacks import Frame, fatal_exception, stack_of
 
 SAMPLE_PERIOD = 1 / 15
 BEAT_PERIOD = 0.5
+# A straggler's stack covers the same few seconds as its times, and not a hang that came before.
+RECENT_SAMPLES = 50
 MAIN_THREAD = get_ident()
 
 # A rank that is inside these files waits for the others, also where no recorder shows it: in the
@@ -80,7 +82,7 @@ class Sampler:
             self.time = dict(self.pending)
 
     def count_frames(self, stack: list[Frame]) -> None:
-        if self.busy >= 100:
+        if self.busy >= RECENT_SAMPLES:
             self.busy //= 2
             self.frames = Counter({key: n // 2 for key, n in self.frames.items() if n > 1})
         self.busy += 1
