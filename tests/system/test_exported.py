@@ -1,6 +1,7 @@
 """These tests train exported models, and compare the results with eager PyTorch's."""
 
 import copy
+import re
 import shutil
 from pathlib import Path
 
@@ -177,7 +178,7 @@ def test_dropout_draws_anew_for_each_step(shell):
     assert losses[0.3].diff().abs().min() > 1e-3 and losses[0.3].std() > 3 * losses[0.0].std()
 
 
-@pytest.mark.parametrize("flags", ["--precision bf16", "--precision fp16 --batch-per-gpu auto"])
+@pytest.mark.parametrize("flags", ["--precision bf16", "--precision fp16"])
 def test_the_default_recipe_learns_through_the_plugin(slurm, flags):
     torch.manual_seed(0)
     tensors.write_idx("data", 600, 100)
@@ -187,6 +188,15 @@ def test_the_default_recipe_learns_through_the_plugin(slurm, flags):
     slurm().run(f"srun --gres=gpu:2 trainer {MODEL} --out run --lr 3e-3 --epochs 12 {flags}")
     result = summary()
     assert result["eval"]["correct"] > 30 and digest(result) and result["verdict"]["cause"]
+
+
+def test_the_batch_search(shell):
+    # It picks by the machine's speed, so what a few steps then learn is not checked.
+    write_pictures(count=16)
+    export(OddModel())
+    done = shell.train(f"{MODEL} --epochs 1 --batch-per-gpu auto", ranks=2)
+    (batch,) = re.findall(r"(\d+) is the fastest", done.out)
+    assert done.summary["global_batch"] == 2 * int(batch) and digest(done.summary)
 
 
 def test_fine_tuning_and_weights_from_elsewhere(shell):

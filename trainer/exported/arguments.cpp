@@ -28,7 +28,7 @@ c10::Scalar as_number(const c10::IValue& value) {
   return value.isString() ? look_up(beyond_json, value) : value.toScalar();
 }
 
-c10::IValue converted(c10::IValue value, const c10::TypePtr& type, c10::Device device) {
+c10::IValue converted(const c10::IValue& value, const c10::TypePtr& type, c10::Device device) {
   static const std::map<std::string, c10::MemoryFormat> formats{
       {"contiguous_format", c10::MemoryFormat::Contiguous},
       {"preserve_format", c10::MemoryFormat::Preserve},
