@@ -30,9 +30,9 @@ folder(runtime ${plain})
 folder(runtime/include yoke)
 folder(runtime/comm ${plain} ucx cuda)
 folder(runtime/health ${plain} runtime/comm)
-folder(runtime/bootstrap ${plain} topology rendezvous slurm runtime/comm runtime/health)
+folder(runtime/bootstrap ${plain} topology rendezvous slurm runtime runtime/comm runtime/health)
 folder(runtime/telemetry ${plain} slurm)
-folder(runtime/training ${plain} slurm)
+folder(runtime/training ${plain} slurm runtime)
 
 set(tensors ${plain} yoke/torch libtorch)
 folder(runtime/torch ${tensors})
@@ -52,6 +52,8 @@ folder(trainer/cli ${plain} runtime/training trainer/data trainer/models)
 folder(trainer/report ${plain} runtime/training trainer/data trainer/cli)
 folder(trainer/tasks ${tensors} runtime/training runtime/torch/step
   trainer/cli trainer/data trainer/exported trainer/graph trainer/models trainer/report)
+
+folder(python ${tensors} runtime runtime/bootstrap runtime/torch/device runtime/torch/data_parallel)
 
 folder(tools ${plain} topology slurm tools/doctor)
 # The doctor examines libyoke's transports one by one.

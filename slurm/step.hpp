@@ -37,6 +37,10 @@ struct Task {
 /// process's ancestors, and so works where the environment has been cleaned.
 bool descends_from_launcher();
 
+inline constexpr auto cleaned_environment_warning =
+    "warning: srun or yrun has started this program, but its environment was cleaned, so each copy "
+    "runs on its own. Leave out env -i, or the container's --cleanenv";
+
 /// Throws std::invalid_argument if Slurm's variables are missing or contradict each other.
 Task read_task(const Environment& environment);
 

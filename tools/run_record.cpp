@@ -82,7 +82,18 @@ void for_each_line(const std::filesystem::path& path, std::vector<std::string>& 
 struct StepMetrics {
   double samples_seen = 0;
   std::optional<double> learning_rate, loss, accuracy;
+  std::map<std::string, double> validation;
 };
+
+std::map<std::string, double> validation_metrics_in(const json& line) {
+  constexpr std::string_view prefix = "val_";
+  std::map<std::string, double> found;
+  for (const auto& item : line.items()) {
+    if (!item.key().starts_with(prefix) || !item.value().is_number()) continue;
+    found[item.key().substr(prefix.size())] = item.value();
+  }
+  return found;
+}
 
 RunSummary summary_of(const json& file) {
   RunSummary run{file.at("status"), file.at("model"), file.at("steps"), file.at("global_batch"),
@@ -147,15 +158,17 @@ Curves read_curves(const std::filesystem::path& folder, std::vector<std::string>
   std::map<std::int64_t, StepMetrics> steps;
   for_each_line(folder / "metrics.jsonl", warnings, [&](const json& line) {
     const StepMetrics metrics{line.at("samples_seen"), field<double>(line, "lr"),
-                              field<double>(line, "loss"), accuracy_in(line)};
+                              field<double>(line, "loss"), accuracy_in(line),
+                              validation_metrics_in(line)};
     steps[line.at("step").get<std::int64_t>()] = metrics;
   });
   Curves curves;
   for (const auto& [step, metrics] : steps) {
-    const auto& [seen, learning_rate, loss, accuracy] = metrics;
+    const auto& [seen, learning_rate, loss, accuracy, validation] = metrics;
     if (learning_rate) curves.learning_rate.push_back({seen, *learning_rate});
     if (loss) curves.loss.push_back({seen, *loss});
     if (accuracy) curves.accuracy.push_back({seen, *accuracy});
+    for (const auto& [name, value] : validation) curves.validation[name].push_back({seen, value});
     curves.last_step = step;
   }
   Timing last;

@@ -4,6 +4,7 @@
 // going or may have been killed.
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -54,7 +55,8 @@ std::vector<Timing> read_timing(const std::filesystem::path& folder,
 /// In each curve, x is the number of samples seen.
 struct Curves {
   Curve loss, learning_rate, accuracy, throughput;
-  std::int64_t last_step = 0;  ///< This is the last training step in metrics.jsonl.
+  std::map<std::string, Curve> validation;  ///< These are a program's own metrics, by name.
+  std::int64_t last_step = 0;               ///< This is the last training step in metrics.jsonl.
 };
 
 /// Reads metrics.jsonl and timing.jsonl. Lines that cannot be read are left out, and named in

@@ -54,8 +54,7 @@ int run_from_libyoke(Stage stage) {
         "this would run on {}. Start it on the job's nodes with: yrun {}", place, command));
   }
   if (where == slurm::Where::outside && slurm::descends_from_launcher()) {
-    say("warning: srun or yrun has started this program, but its environment was cleaned, so each "
-        "copy runs on its own. Leave out env -i, or the container's --cleanenv");
+    say(slurm::cleaned_environment_warning);
   }
   if (where == slurm::Where::batch) {
     stage.environment = slurm::without(environment, slurm::stale_variables(environment));

@@ -78,10 +78,12 @@ void JoinedWorld::together(const std::function<void()>& work) {
   if (culprit == size()) return;
   // Rank 0 works for all, so its errors are the job's and need no name.
   const bool of_the_job = outcome[1] == 1 || culprit == 0;
+  std::string cause;
   if (rank() == culprit) {
-    yoke::say(of_the_job ? message : name_of(culprit, members_[culprit]) + ": " + message);
+    cause = of_the_job ? message : name_of(culprit, members_[culprit]) + ": " + message;
+    yoke::say(cause);
   }
-  stop(static_cast<int>(outcome[0] % statuses));
+  stop_for(*this, static_cast<int>(outcome[0] % statuses), cause);
 }
 
 void JoinedWorld::progress(const char* activity, std::int64_t step) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/process.hpp"
+#include "runtime/stopped.hpp"
 #include "yoke/world.hpp"
 
 namespace yoke::rendezvous {
@@ -24,11 +25,6 @@ struct RankInfo {
   std::string ucx_error;
   std::string error;  ///< If it is not empty, the job step ends with `status`.
   int status = 0;
-};
-
-/// Is thrown when the job step is to end. If that is for an error, some rank has printed it.
-struct Stopped {
-  int status = 1;
 };
 
 /// Returns what this rank's variables and the kernel say about it.

@@ -1,7 +1,8 @@
-// The two ways into a world, join_world() and run(). A process that is not yet a rank replaces
-// itself with yoke-stage, which starts the same command once for each rank. A rank meets the others
-// and connects. An exception that nothing catches ends the job step through conclude(): run()
-// catches it, and join_world() gets it from std::terminate, so there the stack is not unwound.
+// The ways into a world: join_world(), run() and join_from_interpreter(). A process that is not yet
+// a rank replaces itself with yoke-stage, which starts the same command once for each rank. A rank
+// meets the others and connects. An exception that nothing catches ends the job step through
+// conclude(): run() catches it, and join_world() gets it from std::terminate, so there the stack is
+// not unwound.
 
 #include <fmt/format.h>
 
@@ -12,6 +13,7 @@
 #include <iostream>
 
 #include "base/text.hpp"
+#include "runtime/bootstrap/interpreter.hpp"
 #include "runtime/bootstrap/joined_world.hpp"
 #include "runtime/health/stop_signals.hpp"
 #include "slurm/rank_variables.hpp"
@@ -22,7 +24,6 @@ namespace yoke {
 namespace {
 
 using bootstrap::JoinedWorld;
-using bootstrap::Stopped;
 
 /// Each copy that another launcher started would take every GPU, and train alone.
 void refuse_other_launchers(const Environment& environment) {
@@ -59,14 +60,34 @@ void refuse_other_launchers(const Environment& environment) {
                                        std::strerror(execute(command, environment))));
 }
 
-/// Returns only in a rank, which has met the others and has yet to connect().
-std::unique_ptr<JoinedWorld> become_rank(const WorldOptions& options, const char* for_cpus) {
-  health::defer_stop_signals();
-  const auto environment = current_environment();
-  slurm::dismiss_watch(environment);
-  if (value_of(environment, slurm::placed_variable) != slurm::step_name(environment)) {
-    hand_over(environment);
+bool is_placed(const Environment& environment) {
+  return value_of(environment, slurm::placed_variable) == slurm::step_name(environment);
+}
+
+/// Places a process as the only rank, and warns if it seems meant for more.
+void make_only_rank(Environment& environment, const bootstrap::Interpreter& interpreter) {
+  refuse_other_launchers(environment);
+  const auto nodes = to_count(value_of(environment, "SLURM_JOB_NUM_NODES")).value_or(1);
+  if (slurm::whereabouts(environment) == slurm::Where::outside && slurm::descends_from_launcher()) {
+    say(slurm::cleaned_environment_warning);
+  } else if (nodes > 1 || interpreter.visible_gpus > 1) {
+    say(fmt::format(
+        "warning: this process trains alone. For a rank on each GPU{}, start it with yrun",
+        nodes > 1 ? " of the job's nodes" : ""));
   }
+  for (const char* name : {"YOKE_DEVICE", "YOKE_GPU", "YOKE_GPU_UUID"}) environment.erase(name);
+  if (interpreter.visible_gpus > 0) environment["YOKE_DEVICE"] = "0";
+  environment["RANK"] = environment["GROUP_RANK"] = "0";
+  environment["WORLD_SIZE"] = "1";
+  environment[slurm::placed_variable] = slurm::step_name(environment);
+}
+
+/// Returns only in a rank, which has met the others and has yet to connect().
+std::unique_ptr<JoinedWorld> become_rank(const WorldOptions& options,
+                                         const Environment& environment, const char* for_cpus) {
+  health::defer_stop_signals();
+  slurm::dismiss_watch(environment);
+  if (!is_placed(environment)) hand_over(environment);
   auto started = bootstrap::start_rank(options, environment, for_cpus);
   slurm::dismiss_watch(environment);  // The watcher may not have been listening before.
   return std::make_unique<JoinedWorld>(std::move(started), options.timeout);
@@ -100,6 +121,13 @@ Device device_from_environment() {
   if (wanted == "cuda") return Device::cuda;
   throw std::invalid_argument(
       fmt::format("YOKE_COMPUTE takes auto, cuda or cpu, not '{}'", wanted));
+}
+
+/// Gives the stop signals their usual effect again, also one that came during start-up.
+void end_start_up(World& world) {
+  const int signal = world.stop_signal();
+  world.supervise(false);
+  if (signal != 0) (void)std::raise(signal);
 }
 
 /// Holds the world of join_world(). It is never destroyed, as exit() must not wait for other ranks.
@@ -143,21 +171,45 @@ std::shared_ptr<World> join_world(const WorldOptions& options) {
   try {
     auto settled = options;
     if (settled.device == Device::automatic) settled.device = device_from_environment();
-    joined() = become_rank(settled, "set YOKE_COMPUTE=cpu");
+    joined() = become_rank(settled, current_environment(), "set YOKE_COMPUTE=cpu");
     joined()->connect();
-    const int signal = joined()->stop_signal();
-    joined()->supervise(false);
-    if (signal != 0) (void)std::raise(signal);
+    end_start_up(*joined());
   } catch (...) {
     on_terminate();
   }
   return {joined().get(), leave};
 }
 
+std::unique_ptr<World> bootstrap::join_from_interpreter(WorldOptions options,
+                                                        const Interpreter& interpreter) {
+  if (options.device == Device::automatic) options.device = device_from_environment();
+  auto environment = current_environment();
+  if (!interpreter.watch_socket.empty()) {
+    environment[slurm::watch_socket_variable] = interpreter.watch_socket;
+  }
+  // torchrun's workers inherit the placement of a torchrun that yrun has started.
+  if (environment.contains("TORCHELASTIC_RUN_ID")) refuse_other_launchers(environment);
+  const bool can_hand_over =
+      slurm::whereabouts(environment) == slurm::Where::task && !interpreter.interactive;
+  if (!is_placed(environment) && !can_hand_over) make_only_rank(environment, interpreter);
+  auto world = become_rank(options, environment, "set YOKE_COMPUTE=cpu");
+  try {
+    world->connect();
+  } catch (const std::exception& error) {
+    world->fail(error.what(), dynamic_cast<const CommunicationError*>(&error) != nullptr);
+  }
+  end_start_up(*world);
+  return world;
+}
+
+void bootstrap::fail_rank(World& world, const std::string& what, bool may_be_an_echo) {
+  dynamic_cast<JoinedWorld&>(world).fail(what, may_be_an_echo);
+}
+
 int run(const WorldOptions& options, const std::function<int(World&)>& body) {
   std::unique_ptr<JoinedWorld> world;
   try {
-    world = become_rank(options, "use --device cpu");
+    world = become_rank(options, current_environment(), "use --device cpu");
     world->connect();
     const int status = body(*world);
     (void)std::fflush(nullptr);

@@ -87,7 +87,7 @@ StartedRank start_rank(const WorldOptions& options, const Environment& environme
     if (failure->rank == met.rank()) say(failure->message);
     // The first rank to exit ends the job step, so none may until the message is out.
     met.barrier();
-    throw Stopped{failure->status};
+    throw Stopped{failure->status, failure->message};
   }
   set_peers(started.data, met, &RankInfo::data_address);
   set_peers(started.heartbeats, met, &RankInfo::heartbeat_address);

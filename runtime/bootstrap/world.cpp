@@ -12,7 +12,7 @@
 #include <system_error>
 
 #include "base/process.hpp"
-#include "runtime/bootstrap/rendezvous.hpp"
+#include "runtime/stopped.hpp"
 
 namespace yoke {
 
@@ -28,7 +28,14 @@ void World::stop(int status) {
   // Once a rank has exited, Slurm may kill another that has yet to print its message.
   (void)std::fflush(nullptr);
   host().barrier();
-  throw bootstrap::Stopped{status};
+  throw Stopped{status};
+}
+
+void stop_for(World& world, int status, const std::string& cause) {
+  (void)std::fflush(nullptr);
+  const auto causes = world.gather(cause);
+  const auto first = std::ranges::find_if_not(causes, &std::string::empty);
+  throw Stopped{status, first == causes.end() ? "" : *first};
 }
 
 std::vector<std::string> World::gather(const std::string& mine) {

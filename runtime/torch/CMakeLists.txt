@@ -8,9 +8,9 @@ endif()
 
 add_library(yoke_torch SHARED
   data_parallel/data_parallel.cpp data_parallel/dynamic_reducer.cpp
-  data_parallel/module_callbacks.cpp data_parallel/module_step.cpp
+  data_parallel/libtorch_program.cpp data_parallel/module_callbacks.cpp data_parallel/module_step.cpp
   data_parallel/operation_watch.cpp data_parallel/optimizers.cpp data_parallel/program_step.cpp
-  data_parallel/replica.cpp data_parallel/start_up.cpp
+  data_parallel/replica.cpp data_parallel/run.cpp data_parallel/start_up.cpp
   device/device.cpp device/timeline.cpp
   io/tensors.cpp
   step/cuda_graph_runner.cpp step/gradients.cpp step/numerics.cpp step/optimizer.cpp

@@ -99,6 +99,10 @@ Lock::Lock(const std::filesystem::path& folder, const Progress& progress)
 Lock::~Lock() {
   renewer_ = {};
   if (state() == State::held && ftruncate(file_.get(), 0) == 0) fdatasync(file_.get());
+  // Closing the file is not enough, because a data loader's forked workers share the lock.
+  struct flock whole{};
+  whole.l_type = F_UNLCK;
+  fcntl(file_.get(), F_OFD_SETLK, &whole);
 }
 
 Lock::State Lock::state() const {

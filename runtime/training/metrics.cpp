@@ -82,7 +82,18 @@ void Metrics::add(const StepRecord& step) {
 }
 
 void Metrics::add_score(const Score& score) {
-  if (last_line_.empty() || last_line_.find(R"("eval")") != std::string::npos) return;
+  extend_last_line("eval", fmt::format(R"({{"correct":{},"total":{},"loss":{}}})", score.correct,
+                                       score.total, json_number(score.loss)));
+}
+
+void Metrics::add_metric(const std::string& name, double value) {
+  extend_last_line("val_" + name, json_number(value));
+}
+
+/// A key that the line has already is left alone, as a resumed run may repeat a validation.
+void Metrics::extend_last_line(const std::string& key, const std::string& value) {
+  const auto quoted = nlohmann::json(key).dump();
+  if (last_line_.empty() || last_line_.find(quoted) != std::string::npos) return;
   // The line only grows, so it is overwritten in place and the file never lacks it.
   if (pending_.empty()) {
     offset_ -= std::ssize(last_line_);
@@ -90,9 +101,7 @@ void Metrics::add_score(const Score& score) {
     pending_.resize(pending_.size() - last_line_.size());
   }
   last_line_.resize(last_line_.size() - 2);
-  last_line_ += fmt::format(R"(,"eval":{{"correct":{},"total":{},"loss":{}}}}})"
-                            "\n",
-                            score.correct, score.total, json_number(score.loss));
+  last_line_ += fmt::format(",{}:{}}}\n", quoted, value);
   pending_ += last_line_;
 }
 

@@ -23,6 +23,8 @@ class Metrics {
   void add(const StepRecord& step);
   /// Adds a validation score to the last line.
   void add_score(const Score& score);
+  /// Adds a program's own validation metric there, under the key "val_NAME".
+  void add_metric(const std::string& name, double value);
   /// Writes what was added. If someone has deleted or changed the file, it goes on at the end of
   /// what is there now. It calls `before_writing` once the file is open.
   void flush(const Progress& before_writing);
@@ -30,6 +32,8 @@ class Metrics {
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
  private:
+  void extend_last_line(const std::string& key, const std::string& value);
+
   std::filesystem::path path_;
   Warn warn_;
   std::int64_t size_ = 0;    ///< This is the file's size after the last write.

@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "runtime/stopped.hpp"
+
 namespace yoke::training {
 namespace {
 
@@ -114,6 +116,11 @@ void RunController::end_batches() {
   batches_ended_at_ = seconds_now();
 }
 
+void RunController::log_metric(std::int64_t step, const std::string& name, double value) {
+  if (step == recorded_step_) return checkpointer_.folder().add_metric(name, value);
+  metrics_of_later_steps_[step].emplace(name, value);
+}
+
 bool RunController::end_epoch() {
   // Only the number of its epoch can tell a checkpoint that an opaque validation has run.
   if (spec_.validation == Validation::opaque) state_.next_epoch();
@@ -157,6 +164,10 @@ void RunController::record_steps(std::span<const double> totals) {
   for (const auto& step : report.steps) {
     checkpointer_.folder().add_step(step);
     learning_rate_ = step.rate;
+    recorded_step_ = step.step;
+    if (const auto logged = metrics_of_later_steps_.extract(step.step)) {
+      for (const auto& [name, value] : logged.mapped()) log_metric(step.step, name, value);
+    }
   }
   diverged_ = diverged_at.has_value();
   flush();
@@ -177,10 +188,11 @@ bool RunController::must_stop_for_loss() {
 }
 
 void RunController::diverge(const std::string& what) {
-  world_.say(
+  const auto message =
       fmt::format("{} has become NaN or infinite by step {}, at a learning rate of {:.3g}. {}",
-                  what, state_.step, learning_rate_, spec_.advice.divergence));
-  end_as_failed(1);
+                  what, state_.step, learning_rate_, spec_.advice.divergence);
+  world_.say(message);
+  end_as_failed(message, 1);
 }
 
 void RunController::flush() {
@@ -205,13 +217,13 @@ void RunController::fail(const std::string& message, int status) {
   if (!diverged_ && !accumulating_ && save_if_sound(/*wait=*/true).empty()) {
     model_.say(fmt::format("saved  step {}", state_.step));
   }
-  end_as_failed(status);
+  end_as_failed(message, status);
 }
 
-void RunController::end_as_failed(int status) {
+void RunController::end_as_failed(const std::string& cause, int status) {
   publish("failed");
   checkpointer_.release();
-  world_.stop(status);
+  stop_for(world_, status, cause);
 }
 
 void RunController::fail_before_step(const std::string& message, int status) {

@@ -24,6 +24,7 @@
 // - A checkpoint holds no gradients, so none is written after a batch without a training step.
 // - A stop throws what World::stop() throws, which a front must let pass.
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -56,6 +57,10 @@ class RunController {
   bool sync_if_due();
   /// Skips whatever batches the epoch has left.
   void end_batches();
+
+  /// Adds a validation metric to those of a training step, which is the last or the one at hand. It
+  /// is not collective.
+  void log_metric(std::int64_t step, const std::string& name, double value);
 
   /// Follows the validation. Returns false if the run is finished.
   bool end_epoch();
@@ -92,7 +97,7 @@ class RunController {
   void record_steps(std::span<const double> totals);
   bool must_stop_for_loss();
   [[noreturn]] void diverge(const std::string& what);
-  [[noreturn]] void end_as_failed(int status);
+  [[noreturn]] void end_as_failed(const std::string& cause, int status);
 
   void save_or_stop_if_due();
   void save(bool wait);
@@ -119,6 +124,8 @@ class RunController {
   std::int64_t last_step_ = 0;
   std::int64_t batches_ = 0;
   std::int64_t own_samples_ = 0;
+  std::int64_t recorded_step_ = first_step_;  ///< The metrics have a line for each up to this.
+  std::map<std::int64_t, std::map<std::string, double>> metrics_of_later_steps_;
 
   Pacer::Decision due_;
   double learning_rate_ = 0;  ///< That of the last training step whose loss is known.

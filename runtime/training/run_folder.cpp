@@ -130,6 +130,10 @@ void RunFolder::add_score(const Score& score) {
   flush();
 }
 
+void RunFolder::add_metric(const std::string& name, double value) {
+  if (auto* metrics = files_->metrics()) metrics->add_metric(name, value);
+}
+
 void RunFolder::flush() {
   if (files_->writer) files_->writer->flush();
 }

@@ -12,7 +12,7 @@
 
 #include "base/process.hpp"
 #include "base/text.hpp"
-#include "runtime/bootstrap/rendezvous.hpp"
+#include "runtime/stopped.hpp"
 #include "tests/unit/scratch.hpp"
 #include "yoke/world.hpp"
 
@@ -123,7 +123,7 @@ inline WorldOutcome run_on_threads(int ranks, const std::function<void(ThreadWor
       ThreadWorld world(hub, rank);
       try {
         body(world);
-      } catch (const bootstrap::Stopped& stopped) {
+      } catch (const Stopped& stopped) {
         statuses[rank] = stopped.status;
       }
     });

@@ -105,6 +105,20 @@ std::string curve_chart(const Runs& runs, const std::string& title, Curve Curves
   return line_chart(std::move(chart));
 }
 
+std::string validation_charts(const Runs& runs) {
+  std::map<std::string, Chart> charts;
+  for (std::size_t i = 0; i < runs.size(); ++i) {
+    for (const auto& [name, curve] : runs[i].curves.validation) {
+      const Chart empty{"Validation " + name, "samples seen", {}, Scale::log_if_wide};
+      auto& chart = charts.emplace(name, empty).first->second;
+      chart.series.push_back({runs[i].name, curve, colour(i), Style::dots});
+    }
+  }
+  std::string html;
+  for (auto& [name, chart] : charts) html += line_chart(std::move(chart));
+  return html;
+}
+
 /// Draws the speed-up. It uses the scaling study if there is one, or else runs of one model on
 /// different numbers of ranks, or else an estimate from the first run's time split.
 std::string scaling_chart(const Runs& runs, const std::optional<Study>& study) {
@@ -176,6 +190,7 @@ std::string report_page(const Runs& runs, const std::optional<Study>& study) {
       R"(<div class="charts">)" +
       curve_chart(runs, "Training loss", &Curves::loss, Style::line, Scale::log_if_wide) +
       curve_chart(runs, "Validation accuracy, %", &Curves::accuracy, Style::dots, Scale::fitted) +
+      validation_charts(runs) +
       curve_chart(runs, "Learning rate", &Curves::learning_rate, Style::line, Scale::from_zero) +
       curve_chart(runs, unit_of(runs) + " a second", &Curves::throughput, Style::line,
                   Scale::from_zero) +

@@ -73,6 +73,8 @@ class RunFolder {
   void add_step(const StepRecord& step);
   /// Adds a validation score to the metrics of the last training step.
   void add_score(const Score& score);
+  /// Adds any other result of a validation there. Only the first of each name is kept.
+  void add_metric(const std::string& name, double value);
   /// Writes the metrics. Throws if that fails, if a background save has failed, or if the folder
   /// was removed or taken over. After that last error, saves go to a new folder that it names.
   void flush();

@@ -46,7 +46,8 @@ void ModuleCallbacks::warn_of_drift() {
 std::function<Checkpoint()> ModuleCallbacks::gather_checkpoint() {
   warn_of_drift();
   return [this, file = TensorFile{replica_.state(buffer_weight_), {}}]() mutable {
-    for (const auto& [name, bytes] : optimizers_.state()) file.tensors["optimizer." + name] = bytes;
+    for (const auto& [name, part] : optimizers_.state()) file.tensors["optimizer." + name] = part;
+    file.tensors.merge(replica_.extra_state());
     return Checkpoint{state_.train.step, to_text(state_), encode_safetensors(file)};
   };
 }

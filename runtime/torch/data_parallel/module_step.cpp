@@ -1,5 +1,5 @@
 // yoke cannot know what a program will do next, so before each full batch the ranks compare a
-// signature of the step with the last one's: the inputs' shapes, the loss function's type, the
+// signature of the step with the last one's: the inputs' shapes, the loss function's code, the
 // module's modes, frozen parameters and addresses, and the layout of the buckets. If it has changed
 // on any rank, all drop their graph and warm up anew. The eager steps of a warm-up show which
 // parameters get a gradient, and the replays are taken to do the same.
@@ -91,8 +91,7 @@ ModuleStep::Result ModuleStep::run(const step::Tensors& inputs,
     return {mean.detach(), batch.weight > 0 ? mean : at::Tensor()};
   };
   reducer_.clear();
-  const bool replayable =
-      graph_stream_ && !gave_up_ && batch.may_replay && prepare_replay(inputs, loss);
+  const bool replayable = graph_stream_ && !gave_up_ && batch.may_replay && prepare_replay(inputs);
   const auto own_inputs = staged(inputs, replica_.device());
   Result result;
   on_graph_stream([&] { result.loss = step_.run(own_inputs, mean_loss, replayable); });
@@ -110,11 +109,10 @@ ModuleStep::Result ModuleStep::run(const step::Tensors& inputs,
 }
 
 /// Collective. Returns whether the step may go to the graph runner.
-bool ModuleStep::prepare_replay(const step::Tensors& inputs,
-                                const DataParallel::LossFunction& loss) {
+bool ModuleStep::prepare_replay(const step::Tensors& inputs) {
   auto signature = replica_.signature();
   signature.push_back(reducer_.layout_version());
-  signature.push_back(static_cast<std::int64_t>(loss.target_type().hash_code()));
+  signature.push_back(static_cast<std::int64_t>(batch_.loss_id));
   for (const auto& input : inputs) {
     signature.push_back(static_cast<std::int64_t>(input.scalar_type()));
     signature.push_back(input.dim());

@@ -5,6 +5,7 @@
 #include "runtime/torch/data_parallel/dynamic_reducer.hpp"
 #include "runtime/torch/data_parallel/replica.hpp"
 #include "runtime/torch/step/train_step.hpp"
+#include "yoke/torch/data_parallel.hpp"
 
 namespace yoke::data_parallel {
 
@@ -17,6 +18,7 @@ class ModuleStep {
     std::int64_t number = 0;  ///< It counts the batches of this start.
     double weight = 0;        ///< With 0, the samples are another rank's and count for nothing.
     bool may_replay = false;  ///< It must be the same on all ranks.
+    std::size_t loss_id = 0;  ///< It changes when the loss function's code does.
   };
 
   struct Result {
@@ -32,7 +34,7 @@ class ModuleStep {
 
  private:
   step::TrainStep::Hooks hooks();
-  bool prepare_replay(const step::Tensors& inputs, const DataParallel::LossFunction& loss);
+  bool prepare_replay(const step::Tensors& inputs);
   void on_graph_stream(const std::function<void()>& work);
   void say_no_graph(const std::string& why);
 

@@ -1,19 +1,19 @@
 #pragma once
 
+#include "runtime/torch/data_parallel/program.hpp"
 #include "runtime/torch/data_parallel/stored_state.hpp"
 #include "yoke/torch/data_parallel.hpp"
-#include "yoke/torch/tensors.hpp"
 
 namespace yoke::data_parallel {
 
 /// Scales the learning rates of a program's own optimizers, of any type, and stores their state.
 class Optimizers {
  public:
-  Optimizers(DataParallel::Optimizers all, const DataParallelOptions& options);
+  Optimizers(std::vector<ProgramOptimizer*> all, const DataParallelOptions& options);
 
-  [[nodiscard]] const DataParallel::Optimizers& all() const { return all_; }
+  [[nodiscard]] std::size_t count() const { return all_.size(); }
   /// Returns their tensors, under names such as "optimizer0.group0.3".
-  [[nodiscard]] std::vector<std::pair<std::string, at::Tensor>> parameters() const;
+  [[nodiscard]] TensorList parameters() const;
   [[nodiscard]] Listing listing() const;
   /// Returns the learning rate of each optimizer's groups. An optimizer may not tell any.
   [[nodiscard]] std::vector<std::vector<double>> learning_rates() const;
@@ -29,20 +29,19 @@ class Optimizers {
   [[nodiscard]] double largest_factor() const;
 
   /// Steps one optimizer, and sets `learning_rate` to that which its first group had. Throws
-  /// std::logic_error if it is not one of these, or has been given more parameters.
-  at::Tensor step(torch::optim::Optimizer& optimizer, const std::function<at::Tensor()>& closure,
-                  std::int64_t samples_seen, double& learning_rate) const;
+  /// std::logic_error if there is none with that index, or it has been given more parameters.
+  at::Tensor step(std::size_t index, const Closure& closure, std::int64_t samples_seen,
+                  double& learning_rate) const;
 
-  /// Returns the bytes that each optimizer's save() writes.
+  /// Returns each optimizer's state, under names that begin with its index.
   [[nodiscard]] NamedTensors state() const;
-  /// Loads such bytes. The options stay the program's, except for the learning rates, which a
-  /// schedule may have moved since they were `first_rates`. `notes` gets a line for a learning rate
-  /// that the program now starts elsewhere.
+  /// Loads such a state. A schedule may have moved the learning rates since they were
+  /// `first_rates`. `notes` gets a line for one that the program now starts elsewhere.
   void restore(const NamedTensors& state, const std::vector<std::vector<double>>& first_rates,
                c10::Device device, std::vector<std::string>& notes) const;
 
  private:
-  DataParallel::Optimizers all_;
+  std::vector<ProgramOptimizer*> all_;
   const DataParallelOptions& options_;
   std::vector<std::vector<std::size_t>> group_sizes_;
   std::vector<Schedule> factors_;

@@ -32,17 +32,17 @@ std::optional<ProgramStep::Update> ProgramStep::end_batch() {
   return std::exchange(update_, {});
 }
 
-at::Tensor ProgramStep::backward(const at::Tensor& loss, bool retain_graph) {
+at::Tensor ProgramStep::backward(const at::Tensor& loss, bool retain_graph,
+                                 const at::Tensor& scale) {
   require(!loss.defined() || loss.numel() == 1,
           "backward() takes one number, the mean loss of this rank's samples");
   all_reduce_gradients([&] {
     if (loss.defined() && batch_.weight > 0) loss.backward({}, retain_graph);
   });
-  return all_reduce_loss(loss);
+  return all_reduce_loss(loss.defined() && scale.defined() ? loss.detach() / scale : loss);
 }
 
-at::Tensor ProgramStep::step(torch::optim::Optimizer& optimizer,
-                             const std::function<at::Tensor()>& closure) {
+at::Tensor ProgramStep::step(std::size_t optimizer, const Closure& closure) {
   if (!closure && !all_reduced_) all_reduce_gradients([] {});
   require(
       closure || !reducer_.has_local_gradients(),
@@ -55,7 +55,7 @@ at::Tensor ProgramStep::step(torch::optim::Optimizer& optimizer,
 }
 
 at::Tensor ProgramStep::train_step(const std::vector<at::Tensor>& inputs,
-                                   const DataParallel::LossFunction& loss,
+                                   const DataParallel::LossFunction& loss, std::size_t loss_id,
                                    const TrainStepOptions& options) {
   require(!optimizers_.need_closure(), "train_step() cannot step LBFGS; give step() a closure");
   // No released result depends on this step, so by default it clips as the trainer does.
@@ -65,13 +65,13 @@ at::Tensor ProgramStep::train_step(const std::vector<at::Tensor>& inputs,
   if (!module_step_) module_step_.emplace(world_, replica_, reducer_, timeline_);
 
   open_all_reduce();
-  const auto [own_loss, replayed] =
-      module_step_->run(inputs, loss, {batches_, batch_.weight, batch_.full && options.cuda_graph});
+  const auto [own_loss, replayed] = module_step_->run(
+      inputs, loss, {batches_, batch_.weight, batch_.full && options.cuda_graph, loss_id});
   close_all_reduce();
   update_.replayed = replayed;
   auto global_loss = all_reduce_loss(own_loss);
   if (max_norm > 0) clip_gradients(max_norm);
-  for (torch::optim::Optimizer& optimizer : optimizers_.all()) step(optimizer, nullptr);
+  for (std::size_t i = 0; i < optimizers_.count(); ++i) step(i, nullptr);
   return global_loss;
 }
 

@@ -32,13 +32,17 @@ class ProgramStep {
   /// Returns nothing if the batch had no training step.
   std::optional<Update> end_batch();
 
-  at::Tensor backward(const at::Tensor& loss, bool retain_graph);
-  at::Tensor step(torch::optim::Optimizer& optimizer, const std::function<at::Tensor()>& closure);
+  /// The program may have multiplied the loss by a `scale`, which the result then leaves out.
+  at::Tensor backward(const at::Tensor& loss, bool retain_graph, const at::Tensor& scale);
+  at::Tensor step(std::size_t optimizer, const Closure& closure);
   at::Tensor train_step(const std::vector<at::Tensor>& inputs,
-                        const DataParallel::LossFunction& loss, const TrainStepOptions& options);
+                        const DataParallel::LossFunction& loss, std::size_t loss_id,
+                        const TrainStepOptions& options);
 
   [[nodiscard]] std::int64_t batch_size() const { return batch_.size; }
   [[nodiscard]] bool has_stepped() const { return stepped_; }
+  /// Returns whether an exception has left an all-reduce running, which still uses the buckets.
+  [[nodiscard]] bool is_all_reduce_open() const { return all_reduce_open_; }
   [[nodiscard]] std::int64_t gradient_bytes() const { return reducer_.bytes(); }
 
  private:

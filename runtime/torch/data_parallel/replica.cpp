@@ -1,8 +1,12 @@
 #include "runtime/torch/data_parallel/replica.hpp"
 
+#include <ATen/core/grad_mode.h>
+#include <ATen/core/ivalue.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/view_as_complex.h>
+#include <ATen/ops/view_as_real.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <torch/nn/module.h>
 
 #include "runtime/torch/step/numerics.hpp"
 
@@ -31,13 +35,9 @@ at::Tensor host_copy(const at::Tensor& tensor) {
 
 }  // namespace
 
-Replica::Replica(World& world, const torch::nn::Module& module, const Named& optimized)
-    : world_(world),
-      module_(module),
-      submodules_(module.modules(/*include_self=*/false)),
-      first_buffers_(module.buffers()),
-      device_(device_of(world)),
-      named_(module.named_parameters().pairs()) {
+Replica::Replica(World& world, ProgramModel& model, const Named& optimized)
+    : world_(world), model_(model), device_(device_of(world)), named_(model.parameters()) {
+  for (const auto& [name, buffer] : buffers()) first_buffers_.push_back(buffer);
   const auto is_new = [&](const at::Tensor& tensor) {
     const bool fresh = known_.insert(tensor.unsafeGetTensorImpl()).second;
     if (fresh) distinct_.push_back(tensor);
@@ -48,13 +48,6 @@ Replica::Replica(World& world, const torch::nn::Module& module, const Named& opt
     if (is_new(tensor)) named_.emplace_back(name, tensor);
   }
 }
-
-std::string Replica::name() const {
-  auto name = module_.name().substr(module_.name().rfind(':') + 1);
-  return name.ends_with("Impl") ? name.substr(0, name.size() - 4) : name;
-}
-
-Replica::Named Replica::buffers() const { return module_.named_buffers().pairs(); }
 
 std::int64_t Replica::parameter_count() const {
   std::int64_t count = 0;
@@ -71,11 +64,9 @@ bool Replica::is_used_by(const c10::IValue& input) const {
 void Replica::check() {
   for (const auto& [name, tensor] : named_) {
     if (tensor.device() == device_) continue;
-    throw std::invalid_argument(
-        fmt::format("parameter {} is on {}, and this rank computes on {}; first move the model to "
-                    "the device that "
-                    "yoke::prepare_device() gives",
-                    name, tensor.device().str(), device_.str()));
+    throw std::invalid_argument(fmt::format(
+        "parameter {} is on {}, and this rank computes on {}; first move the model to {}", name,
+        tensor.device().str(), device_.str(), model_.how_to_get_device()));
   }
   for (const auto& tensors : {named_, buffers()}) {
     for (const auto& [name, tensor] : tensors) {
@@ -190,7 +181,14 @@ NamedTensors Replica::state(double weight) const {
   return state;
 }
 
+NamedTensors Replica::extra_state() const {
+  NamedTensors state;
+  for (const auto& [name, tensor] : model_.extra_state()) state["extra." + name] = tensor;
+  return state;
+}
+
 void Replica::restore(const NamedTensors& state, bool own_buffers) {
+  model_.restore_extra_state(with_prefix(state, "extra."));
   for (const auto& [name, tensor] : plain(named_)) tensor.copy_(state.at("model." + name));
   for (const auto& [name, buffer] : buffers()) {
     const auto each = state.find("rank_buffers." + name);
@@ -223,8 +221,8 @@ std::string Replica::first_non_finite() const {
 }
 
 std::vector<std::int64_t> Replica::signature() const {
-  std::vector<std::int64_t> numbers{module_.is_training() ? 1 : 0};
-  for (const auto& submodule : submodules_) numbers.push_back(submodule->is_training() ? 1 : 0);
+  const auto modes = model_.training_modes();
+  std::vector<std::int64_t> numbers(modes.begin(), modes.end());
   for (const auto& parameter : distinct_) {
     numbers.push_back(parameter.requires_grad() ? 1 : 0);
     numbers.push_back(reinterpret_cast<std::int64_t>(parameter.const_data_ptr()));

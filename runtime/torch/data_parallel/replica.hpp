@@ -2,9 +2,8 @@
 
 #include <unordered_set>
 
+#include "runtime/torch/data_parallel/program.hpp"
 #include "runtime/torch/data_parallel/stored_state.hpp"
-#include "yoke/torch/data_parallel.hpp"
-#include "yoke/torch/tensors.hpp"
 
 namespace yoke::data_parallel {
 
@@ -12,12 +11,12 @@ namespace yoke::data_parallel {
 /// apart for a while.
 class Replica {
  public:
-  using Named = std::vector<std::pair<std::string, at::Tensor>>;
+  using Named = TensorList;
 
   /// The `optimized` tensors count as parameters too, if the module does not hold them.
-  Replica(World& world, const torch::nn::Module& module, const Named& optimized);
+  Replica(World& world, ProgramModel& model, const Named& optimized);
 
-  [[nodiscard]] std::string name() const;
+  [[nodiscard]] std::string name() const { return model_.name(); }
   [[nodiscard]] c10::Device device() const { return device_; }
   /// Returns each parameter once, however many names it has.
   [[nodiscard]] const std::vector<at::Tensor>& parameters() const { return distinct_; }
@@ -34,7 +33,9 @@ class Replica {
   /// Returns numbers that change when the module would no longer do what a CUDA graph captured.
   [[nodiscard]] std::vector<std::int64_t> signature() const;
 
-  /// Loads what state() gave. `own_buffers` says that the number of ranks is the same.
+  /// Returns "extra.NAME" with whatever else the program keeps in a checkpoint.
+  [[nodiscard]] NamedTensors extra_state() const;
+  /// Loads what that and state() gave. `own_buffers` says that the number of ranks is the same.
   void restore(const NamedTensors& state, bool own_buffers);
   [[nodiscard]] std::string digest_of_parameters() const;
   /// Returns the name of a parameter that has become NaN or infinite on this rank, or "".
@@ -52,14 +53,13 @@ class Replica {
   [[nodiscard]] std::string first_drifted() const;
 
  private:
-  [[nodiscard]] Named buffers() const;
+  [[nodiscard]] Named buffers() const { return model_.buffers(); }
   [[nodiscard]] Named differing(Named tensors) const;
   [[nodiscard]] at::Tensor from_rank_0(const at::Tensor& tensor) const;
   [[nodiscard]] at::Tensor common_value(const at::Tensor& buffer, double weight) const;
 
   World& world_;
-  const torch::nn::Module& module_;
-  std::vector<std::shared_ptr<torch::nn::Module>> submodules_;
+  ProgramModel& model_;
   std::vector<at::Tensor> first_buffers_;  ///< They follow a resize_() or a set_data().
   c10::Device device_;
   Named named_;

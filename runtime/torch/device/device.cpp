@@ -4,16 +4,15 @@
 #include <c10/core/CPUAllocator.h>
 #include <dlfcn.h>
 #include <fmt/format.h>
-#include <malloc.h>
 #include <sys/auxv.h>
 
 #include <algorithm>
 #include <atomic>
-#include <climits>
 #include <cstdlib>
 #include <vector>
 
 #include "runtime/torch/device/cuda_support.hpp"
+#include "runtime/torch/device/host_memory.hpp"
 
 namespace yoke {
 namespace {
@@ -85,10 +84,7 @@ CudaSupport& cuda_support() {
 }
 
 c10::Device prepare_device(const World& world, std::int64_t memory_limit) {
-  // Otherwise glibc hands each large tensor back to the kernel, and every step pays for its pages
-  // again.
-  mallopt(M_MMAP_MAX, 0);
-  mallopt(M_TRIM_THRESHOLD, INT_MAX);
+  keep_freed_host_memory();
   const auto& members = world.members();
   const auto& self = members[world.rank()];
   const auto ordinal = world.cuda_device();

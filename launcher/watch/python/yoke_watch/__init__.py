@@ -14,6 +14,8 @@ import os
 import sys
 
 SOCKET_VARIABLE = "YOKE_WATCH"
+# The variable is removed once torch is imported. yoke.join_world() reads this to end the watch.
+SOCKET_NAME = os.environ.get(SOCKET_VARIABLE, "")
 # The watcher sends this signal to the sampler thread alone, so it interrupts no system call.
 STACK_SIGNAL = _signal.SIGRTMAX - 3
 
@@ -22,7 +24,6 @@ class Hook:
     """Sits in sys.meta_path to see the import of torch. It finds no module itself."""
 
     def __init__(self) -> None:
-        self.socket_name = os.environ[SOCKET_VARIABLE]
         self.process = os.getpid()
         self.sampling = False
         # The sampler holds this lock while it works.
@@ -38,7 +39,7 @@ class Hook:
             from .sampler import run
 
             # The threading module does not list such a thread, and nothing waits for it.
-            _thread.start_new_thread(run, (self.socket_name, self.lock, STACK_SIGNAL))
+            _thread.start_new_thread(run, (SOCKET_NAME, self.lock, STACK_SIGNAL))
         except Exception:
             return
 
@@ -57,7 +58,7 @@ class Hook:
             from .stacks import fatal_exception
 
             if exception := fatal_exception():
-                link = Link(self.socket_name, patience=1)
+                link = Link(SOCKET_NAME, patience=1)
                 link.send({"exception": exception})
                 link.receive(1)  # The watcher closes the socket once it knows whose this is.
         except Exception:
