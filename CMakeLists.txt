@@ -9,9 +9,10 @@ option(YOKE_LAUNCH_TESTS
 option(YOKE_WERROR "Treat warnings as errors" OFF)
 set(YOKE_SANITIZE "" CACHE STRING "The value of -fsanitize, if any")
 set(YOKE_TORCH "" CACHE PATH "The folder with LibTorch's include/ and lib/")
-set(YOKE_PYTHON python3 CACHE STRING "A Python that imports that PyTorch, for the tests")
+set(YOKE_PYTHON python3 CACHE STRING "A Python that imports that PyTorch")
 set(YOKE_PYTHON_PATH "" CACHE PATH "Where that Python finds pytest and the rest")
 
+include(cmake/python.cmake)
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/torch.cmake)
