@@ -103,7 +103,7 @@ foreach(program autocast failed_capture own_model plain_loop)
 endforeach()
 
 # The tests build the examples against an installed copy. These targets are for the linter and the
-# gpu tests.
+# benchmarks.
 foreach(program many_gpus one_gpu)
   add_executable(${program} EXCLUDE_FROM_ALL ../examples/char_transformer/${program}.cpp)
   target_link_libraries(${program} PRIVATE yoke_torch)
@@ -119,8 +119,8 @@ if(TARGET nccl)
 endif()
 
 set(slow test_browser.py test_chaos.py test_containers.py test_doctor.py test_frameworks.py
-  test_home.py test_install.py test_manual.py test_site.py test_slow.py test_soak.py
-  test_time_limit.py test_verdict.py test_watched_frameworks.py)
+  test_home.py test_install.py test_manual.py test_python_install.py test_site.py test_slow.py
+  test_soak.py test_time_limit.py test_verdict.py test_watched_frameworks.py)
 set(waiting test_containers.py test_daemons.py test_gpus_of_a_rank.py test_rendezvous.py
   test_runtime.py test_site.py test_time_limit.py test_watch.py test_ways_of_asking.py test_yrun.py)
 # These compare the speeds of ranks or hold them to deadlines, so nothing may run beside them. The
@@ -136,7 +136,7 @@ set_tests_properties(${slow} PROPERTIES LABELS slow)
 set_tests_properties(${waiting} PROPERTIES PROCESSORS 1)
 # The longest start first, so that none is left to run by itself at the end.
 set_tests_properties(test_library.py test_manual.py test_install.py test_watched_frameworks.py
-  test_watched_ddp.py PROPERTIES COST 300)
+  test_watched_ddp.py test_python.py test_python_install.py PROPERTIES COST 300)
 set_tests_properties(${alone} PROPERTIES RUN_SERIAL ON)
 add_system_test(test_gpu.py gpu LABELS gpu SKIP_REGULAR_EXPRESSION "^s+ +.100%.")
 add_test(NAME exhaustive CONFIGURATIONS Exhaustive

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import own_loop
 import pytest
 import tensors
 from harness import (
@@ -266,6 +267,27 @@ def test_a_users_buffers_and_data_time(gpu):
     )
     assert summary()["verdict"]["cause"] == "loading"
     assert weights("run")["seen"] == pytest.approx(3 * sum(range(800)) / 2)
+
+
+@pytest.mark.parametrize(("ranks", "backend"), [(3, "nccl"), (2, "ucx")])
+def test_a_python_loop_learns_as_one_process_in_every_way(gpu, ranks, backend):
+    gpu.start(on_one_gpu(ranks, f"{own_loop.SCRIPT} every_way", backend)).wait(seconds=600)
+    for name, way in own_loop.WAYS.items():
+        # Muon computes in bfloat16, which a GPU rounds otherwise than the CPU of the reference.
+        bound = 0.05 if name in ("autocast", "Muon") else 1e-5
+        assert own_loop.error_of(name, **way)[0] < bound and digest(summary(name)), name
+    assert summary("SGD")["device"] == "cuda"
+    assert (summary("train_step")["replayed_steps"] > 0) == (backend == "nccl")
+
+
+def test_a_python_loop_alone_uses_the_gpu_and_resumes(gpu):
+    command = f"{own_loop.SCRIPT} untidy checkpoint_steps=1"
+    gpu.run(f"{command} out=whole")
+    gpu.run(f"{command} stop=5", 75)
+    gpu.run(command)
+    assert (summary()["device"], summary()["world_size"]) == ("cuda", 1)
+    losses = [[line["loss"] for line in metrics(out)] for out in ("whole", "run")]
+    assert len(losses[0]) == 16 and losses[1] == pytest.approx(losses[0], rel=1e-9)
 
 
 def test_a_plain_program_gets_a_nccl_communicator(gpu):

@@ -85,8 +85,10 @@ def test_the_commands_of(slurm, page):
             **variables,
         )
     if page.name == "own-model.md":
-        Path("export.py").write_text(re.search(r"```python\n(.*?)```", page.read_text(), re.S)[1])
+        Path("export.py").write_text(first_script_of(page))
         cluster.run("python3 export.py", **variables)
+    if page.name == "python.md":
+        Path("train.py").write_text(first_script_of(page))
     if page.name == "scaling.md":
         cluster.run("trainer --model mlp --out run", **variables)
     for command, shown in commands_of(page):
@@ -102,6 +104,10 @@ def test_the_commands_of(slurm, page):
             assert set(first_words(shown)) - {"time", "cause", "cure"} <= set(first_words(done.out))
     if first_job:
         check_what_the_first_job_leaves()
+
+
+def first_script_of(page):
+    return re.search(r"```python\n(.*?)```", page.read_text(), re.S)[1]
 
 
 def check_what_the_first_job_leaves():

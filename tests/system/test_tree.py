@@ -29,6 +29,7 @@ from harness import ROOT, prose_of
         ("runtime/torch/a.cpp", '"topology/plan.hpp"'),
         ("trainer/a.cpp", '"runtime/torch/step/reducer.hpp"'),
         ("trainer/a.cpp", '"../slurm/step.hpp"'),
+        ("python/binding/a.cpp", '"trainer/tasks/job.hpp"'),
         ("tools/scale/a.cpp", '"runtime/comm/reduce.hpp"'),
     ],
 )
