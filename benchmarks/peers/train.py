@@ -45,6 +45,10 @@ def prepare_process(on_gpu: bool) -> None:
         torch.set_num_threads(1)
 
 
+def compiled(model: nn.Module, device: torch.device) -> nn.Module:
+    return torch.compile(model, mode="reduce-overhead" if device.type == "cuda" else None)
+
+
 def with_cuda_graph(step: Callable[[Tensor], None]) -> Callable[[Tensor], None]:
     graph = torch.cuda.CUDAGraph()
     seen: list[Tensor] = []
@@ -89,9 +93,7 @@ class Run:
                 bucket_cap_mb=megabytes,
             )
         if self.options.side == "compiled":
-            return torch.compile(
-                model, mode="reduce-overhead" if self.device.type == "cuda" else None
-            )
+            return compiled(model, self.device)
         return model
 
     def sgd(self) -> torch.optim.SGD:
@@ -132,13 +134,15 @@ class Run:
             self.device.type, torch.bfloat16, self.tuned and self.options.precision == "bf16"
         )
 
-    def train_step(self, images: Tensor, labels: Tensor) -> None:
-        self.optimizer.zero_grad()
+    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
         with self.autocast():
-            loss = F.cross_entropy(
+            return F.cross_entropy(
                 self.forward(images), labels, label_smoothing=self.recipe.label_smoothing
             )
-        loss.backward()
+
+    def train_step(self, images: Tensor, labels: Tensor) -> None:
+        self.optimizer.zero_grad()
+        self.loss(images, labels).backward()
         self.optimizer.step()
 
     def make_step(self) -> Callable[[], None]:
@@ -183,18 +187,21 @@ class Run:
         return {"correct": correct, "total": len(self.test.labels)}
 
 
-def main() -> None:
+def parse_options(description: str, sides: tuple[str, ...]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+        description=description, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("side", choices=("stock", "tuned", "compiled", "graphs"))
+    parser.add_argument("side", choices=sides)
     for name in ("model", "data", "device", "precision", "out"):
         parser.add_argument(f"--{name}", required=True)
     for name in ("batch", "steps", "warm-up"):
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--score", action="store_true")
-    options = parser.parse_args()
+    return parser.parse_args()
 
+
+def main() -> None:
+    options = parse_options(__doc__, ("stock", "tuned", "compiled", "graphs"))
     on_gpu = options.device == "cuda"
     if options.side != "stock":
         prepare_process(on_gpu)

@@ -102,13 +102,10 @@ class Work:
         own = f"{side} --batch {self.batch} --steps {self.steps} --warm-up {self.warm_up}"
         if self.epochs:
             own += " --score"
-        return [
-            *on_cores(self.cores),
-            *torchrun(self.ranks),
-            str(PEERS / "train.py"),
-            *own.split(),
-            *common,
-        ]
+        launch = [*torchrun(self.ranks), str(PEERS / "train.py")]
+        if side.startswith("python"):
+            launch = [*yrun(self.ranks), sys.executable, str(PEERS / "on_yoke.py")]
+        return [*on_cores(self.cores), *launch, *own.split(), *common]
 
 
 class Trial:
