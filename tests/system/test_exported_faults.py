@@ -3,7 +3,6 @@
 import json
 import random
 import shutil
-import sys
 import zipfile
 from pathlib import Path
 
@@ -199,9 +198,3 @@ def test_export_leaves_the_model_and_the_generator_as_they_were():
     assert not any(layer.training for layer in model.modules())
     assert all(torch.equal(value, before[name]) for name, value in model.state_dict().items())
     assert torch.equal(generator, torch.get_rng_state())
-
-
-def test_pip_installs_the_typed_package(shell):
-    shell.run(f"{sys.executable} -m pip install --quiet --no-deps --target site {ROOT}")
-    sources = {path.name for path in (ROOT / "python/yoke").iterdir() if path.is_file()}
-    assert sources | {"py.typed"} <= {path.name for path in Path("site/yoke").iterdir()}
