@@ -143,4 +143,5 @@ add_test(NAME exhaustive CONFIGURATIONS Exhaustive
   COMMAND ${YOKE_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/system -m exhaustive)
 set_tests_properties(exhaustive PROPERTIES TIMEOUT 3600 RUN_SERIAL ON ENVIRONMENT "${environment}")
 # Beside other suites, four ranks take over two minutes just to import Lightning or Transformers.
-set_property(TEST test_frameworks.py exhaustive APPEND PROPERTY ENVIRONMENT YOKE_TEST_PATIENCE=400)
+set_property(TEST test_frameworks.py test_python.py test_python_install.py exhaustive
+  APPEND PROPERTY ENVIRONMENT YOKE_TEST_PATIENCE=400)

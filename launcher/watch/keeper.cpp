@@ -67,10 +67,9 @@ class Keeper {
         handle(signal);
       }
       for (const auto& line : link_.receive()) obey(Json::parse(line));
-      if (state_ == State::watched && !link_) {
-        state_ = State::alone;
-        hooked_ = 0;  // Nobody would say when its number is free for another process.
-      }
+      if (state_ == State::watched && !link_) state_ = State::alone;
+      // Only the watcher would say when the number of any process but the rank is free again.
+      if (state_ == State::alone && (hooked_ != rank_ || wait_status_)) hooked_ = 0;
       if (wait_status_) leave_if_free();
     }
   }

@@ -220,12 +220,14 @@ def every_optimizer_stops_and_resumes(world):
             train(world, out=f"parts/{name}", **way)
 
 
-def untidy(world, pause=0, stop=0, **way):
+def untidy(world, pause=0, stop=0, other_loader=0, **way):
     def after_step(parallel):
         stop_after(stop)(parallel)
         Path(f"step{parallel.steps}").touch()
         time.sleep(pause)
 
+    # yoke knows nothing of this loader's worker.
+    _other = iter(DataLoader(range(9), num_workers=1)) if other_loader else None
     try:
         _, tally = train(world, after_step, **UNTIDY | way)
         world.say(f"tally {tally.state}")
