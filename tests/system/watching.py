@@ -55,11 +55,21 @@ def node_of(ranks):
     return [*ranks, *map(parent_of, ranks), watcher_beside(ranks[0])]
 
 
+def has_stopped(pid):
+    for thread in Path(f"/proc/{pid}/task").glob("*/stat"):
+        with suppress(OSError):  # The thread may have ended by now.
+            if thread.read_text().rsplit(")", 1)[1].split()[0] not in "TZ":
+                return False
+    return True
+
+
 @contextmanager
 def frozen(*pids):
     for pid in pids:
         os.kill(pid, signal.SIGSTOP)
     try:
+        # The signal takes effect later, and a busy machine lets a process do more until then.
+        wait_until(lambda: all(map(has_stopped, pids)))
         yield
     finally:
         for pid in pids:
