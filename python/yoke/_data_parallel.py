@@ -235,7 +235,7 @@ class DataParallel:
             self._world.say(f"warning: the checkpoint holds {name}, which keep() was not given")
 
     def _generate_batches(self, loader: Iterable[Any] | None) -> Iterator[Any]:
-        source = self._list_indices() if loader is None else self._follow(loader)
+        source = iter(self._run.indices()) if loader is None else self._follow(loader)
         while True:
             self._advance(self._run.before_batch)
             self._is_in_batches = True
@@ -255,9 +255,6 @@ class DataParallel:
         if self._is_in_batches:
             self._is_in_batches = False
             self._advance(self._run.after_batches)
-
-    def _list_indices(self) -> Iterator[torch.Tensor]:
-        yield from self._run.indices()
 
     def _follow(self, loader: Iterable[Any]) -> Iterator[Any]:
         """Starts a loader, and checks by its first batch that it has asked the sampler."""

@@ -24,14 +24,11 @@ void World::say(const std::string& line) const {
   if (rank() == 0) yoke::say(line);
 }
 
-void World::stop(int status) {
-  // Once a rank has exited, Slurm may kill another that has yet to print its message.
-  (void)std::fflush(nullptr);
-  host().barrier();
-  throw Stopped{status};
-}
+void World::stop(int status) { stop_for(*this, status, ""); }
 
 void stop_for(World& world, int status, const std::string& cause) {
+  // Once a rank has exited, Slurm may kill another that has yet to print its message. The gather is
+  // the barrier that prevents that.
   (void)std::fflush(nullptr);
   const auto causes = world.gather(cause);
   const auto first = std::ranges::find_if_not(causes, &std::string::empty);

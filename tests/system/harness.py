@@ -69,11 +69,16 @@ def wait_until(condition, seconds=PATIENCE):
     return result
 
 
-def is_alive(pid):
+def state_of(task):
+    """Takes the /proc folder of a process or a thread. One that is gone counts as a zombie."""
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[0] != "Z"
+        return Path(task, "stat").read_text().rsplit(")", 1)[1].split()[0]
     except OSError:
-        return False
+        return "Z"
+
+
+def is_alive(pid):
+    return state_of(f"/proc/{pid}") != "Z"
 
 
 class Process:

@@ -7,7 +7,7 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from harness import wait_until
+from harness import state_of, wait_until
 
 SCRIPT = f"{sys.executable} {Path(__file__).with_name('watched.py')}"
 TWO_NODES = "-N2 --gres=gpu:2"
@@ -56,11 +56,7 @@ def node_of(ranks):
 
 
 def has_stopped(pid):
-    for thread in Path(f"/proc/{pid}/task").glob("*/stat"):
-        with suppress(OSError):  # The thread may have ended by now.
-            if thread.read_text().rsplit(")", 1)[1].split()[0] not in "TZ":
-                return False
-    return True
+    return all(state_of(thread) in "TZ" for thread in Path(f"/proc/{pid}/task").glob("*"))
 
 
 @contextmanager
