@@ -21,7 +21,7 @@ double images_per_second(DataLoader& loader, const Dataset& data, std::int64_t e
   loader.start(std::move(batches), imagenet_recipe.augment, epoch);
   double images = 0;
   for (; left > 0; --left) {
-    images += static_cast<double>(loader.prepare(loader.fetch().tensors).images.size(0));
+    images += static_cast<double>(loader.prepare(loader.fetch().tensors, {}).images.size(0));
   }
   return images / (seconds_now() - start);
 }

@@ -1,11 +1,12 @@
-# This file defines the target torch, and the targets cudart, nccl and torch_cuda if their libraries
-# are found. The libraries are linked directly, because PyTorch's own CMake package refuses a CUDA
+# This file defines the target torch, and the targets cudart, nccl, nvrtc and torch_cuda if their
+# libraries are found. The libraries are linked directly, because PyTorch's own CMake package refuses a CUDA
 # build on a machine without the toolkit.
 
 # A PyTorch wheel keeps CUDA in packages beside it. Those packages are searched first, because a
 # process must load only one copy of each library, the one that LibTorch uses.
 file(GLOB wheels
   ${YOKE_TORCH}/../nvidia/cu[0-9]*
+  ${YOKE_TORCH}/../nvidia/cuda_nvrtc
   ${YOKE_TORCH}/../nvidia/cuda_runtime
   ${YOKE_TORCH}/../nvidia/nccl)
 set(places ${wheels} ${YOKE_TORCH} ${YOKE_TORCH}/targets/${CMAKE_SYSTEM_PROCESSOR}-linux
@@ -43,6 +44,14 @@ elseif(EXISTS ${YOKE_TORCH}/lib/libtorch_cuda.so)
     "set CUDA_HOME and NCCL_HOME")
 else()
   message(NOTICE "CUDA or NCCL was not found, so this build computes on CPUs only")
+endif()
+
+find_cuda_part(nvrtc nvrtc.h libnvrtc.so.13 libnvrtc.so.12 nvrtc)
+if(TARGET nvrtc)
+  # NVRTC opens this library by name, and finds it in a wheel only if it is loaded already.
+  get_filename_component(nvrtc_folder ${nvrtc_LIBRARY} DIRECTORY)
+  file(GLOB builtins ${nvrtc_folder}/libnvrtc-builtins.so.*)
+  target_link_libraries(nvrtc INTERFACE -Wl,--push-state,--no-as-needed ${builtins} -Wl,--pop-state)
 endif()
 
 if(NOT YOKE_TRAINER)

@@ -51,11 +51,15 @@ else()
   target_sources(unit_tests PRIVATE
     unit/lowering_test.cpp unit/scaling_test.cpp unit/settings_test.cpp unit/sharding_test.cpp
     unit/stored_state_test.cpp unit/discover_test.cpp unit/doctor_test.cpp unit/fuzz_test.cpp
-    unit/gpus_test.cpp unit/kernels_test.cpp unit/plan_test.cpp unit/request_test.cpp
+    unit/gpus_test.cpp unit/plan_test.cpp unit/request_test.cpp
     unit/spreadsheet_test.cpp unit/layout_test.cpp unit/verdict_test.cpp unit/watch_test.cpp
-    unit/wrapped_test.cpp)
+    unit/wrapped_test.cpp unit/kernel_cache_test.cpp unit/norm_kernels_test.cpp
+    unit/window_kernels_test.cpp)
+  add_library(cuda_on_cpu STATIC programs/cuda_on_cpu.cpp)
+  target_compile_options(cuda_on_cpu PRIVATE -O0 -fno-strict-aliasing -Wno-unknown-pragmas)
+  target_link_libraries(cuda_on_cpu PUBLIC trainer_kernels)
   target_link_libraries(unit_tests
-    PRIVATE trainer_core trainer_models yoke_torch_formats yoke_tools yoke_watch ZLIB::ZLIB)
+    PRIVATE cuda_on_cpu trainer_core trainer_models yoke_torch_formats yoke_tools yoke_watch ZLIB::ZLIB)
 endif()
 set_target_properties(unit_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 7)
 if(Catch2_VERSION VERSION_LESS 3)
@@ -96,6 +100,14 @@ target_link_libraries(decode_image PRIVATE trainer_core yoke_base)
 add_library(failing_storage MODULE programs/failing_storage.cpp)
 target_link_libraries(failing_storage PRIVATE ${CMAKE_DL_LIBS})
 
+add_library(odd_trainer MODULE programs/odd_backend.cpp)
+target_compile_options(odd_trainer PRIVATE -O0)
+target_link_libraries(odd_trainer PRIVATE trainer_entry trainer_models cuda_on_cpu)
+if(TARGET trainer_nvrtc)
+  add_executable(compile_kernels programs/compile_kernels.cpp)
+  target_link_libraries(compile_kernels PRIVATE trainer_nvrtc)
+endif()
+
 foreach(program autocast failed_capture own_model plain_loop)
   add_executable(${program} programs/${program}.cpp)
   target_compile_options(${program} PRIVATE -O0)
@@ -128,7 +140,7 @@ set(waiting test_containers.py test_daemons.py test_gpus_of_a_rank.py test_rende
 set(alone test_chaos.py test_doctor.py test_soak.py test_verdict.py)
 
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/system system/test_*.py)
-list(REMOVE_ITEM suites test_gpu.py)
+list(REMOVE_ITEM suites test_gpu.py test_gpu_kernels.py)
 foreach(suite ${suites})
   add_system_test(${suite} "not gpu and not exhaustive")
 endforeach()
@@ -138,7 +150,9 @@ set_tests_properties(${waiting} PROPERTIES PROCESSORS 1)
 set_tests_properties(test_library.py test_manual.py test_install.py test_watched_frameworks.py
   test_watched_ddp.py test_python.py test_python_install.py PROPERTIES COST 300)
 set_tests_properties(${alone} PROPERTIES RUN_SERIAL ON)
-add_system_test(test_gpu.py gpu LABELS gpu SKIP_REGULAR_EXPRESSION "^s+ +.100%.")
+foreach(suite test_gpu.py test_gpu_kernels.py)
+  add_system_test(${suite} gpu LABELS gpu RESOURCE_LOCK gpu SKIP_REGULAR_EXPRESSION "^s+ +.100%.")
+endforeach()
 add_test(NAME exhaustive CONFIGURATIONS Exhaustive
   COMMAND ${YOKE_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/system -m exhaustive)
 set_tests_properties(exhaustive PROPERTIES TIMEOUT 3600 RUN_SERIAL ON ENVIRONMENT "${environment}")

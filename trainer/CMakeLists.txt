@@ -1,13 +1,16 @@
 pkg_check_modules(codecs IMPORTED_TARGET libjpeg libpng libwebp libexif libarchive)
-if(NOT codecs_FOUND AND NOT YOKE_TRAINER)
+pkg_check_modules(highway IMPORTED_TARGET libhwy>=1.0)
+if(NOT (codecs_FOUND AND highway_FOUND) AND NOT YOKE_TRAINER)
   return()
-elseif(NOT codecs_FOUND)
-  message(FATAL_ERROR "The trainer needs libjpeg, libpng, libwebp, libexif and libarchive. "
+elseif(NOT (codecs_FOUND AND highway_FOUND))
+  message(FATAL_ERROR "The trainer needs libjpeg, libpng, libwebp, libexif, libarchive and Highway. "
                       "Run scripts/setup, or set -DYOKE_TRAINER=OFF")
 endif()
 
 add_library(trainer_options STATIC cli/flags.cpp cli/options.cpp)
 target_link_libraries(trainer_options PUBLIC yoke PRIVATE yoke_base Boost::program_options)
+
+add_subdirectory(kernels)
 
 # This holds all that uses no tensor. LibTorch is slow to compile, and cannot run under sanitizers.
 add_library(trainer_core STATIC
@@ -18,24 +21,19 @@ add_library(trainer_core STATIC
   data/listing.cpp data/names.cpp data/pixel_notes.cpp data/png.cpp data/reading.cpp
   data/resample.cpp data/split.cpp data/split_names.cpp data/thread_pool.cpp
   report/data_report.cpp tasks/data_history.cpp tasks/scoring_data.cpp
-  exported/archive.cpp exported/program.cpp
+  exported/archive.cpp exported/fusion.cpp exported/program.cpp
   graph/layer_graph.cpp graph/plan.cpp
-  kernels/cpu/kernels.cpp
   models/model.cpp
   report/bad_files.cpp report/console.cpp report/csv.cpp report/metrics_logger.cpp
   report/summary.cpp report/tensorboard.cpp
   tasks/batch_size.cpp tasks/previous_run.cpp tasks/training_data.cpp
   tasks/weight_names.cpp)
 set_source_files_properties(data/resample.cpp PROPERTIES COMPILE_OPTIONS -O3)
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  set_source_files_properties(kernels/cpu/kernels.cpp PROPERTIES
-    COMPILE_OPTIONS "-O3;-mavx2;-mfma;-ffp-contract=fast")
-endif()
 # GCC misreads <regex> under the sanitizers.
 set_source_files_properties(report/csv.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_link_libraries(trainer_core
-  PUBLIC trainer_options
+  PUBLIC trainer_options trainer_kernels
   PRIVATE yoke_base nlohmann_json::nlohmann_json PkgConfig::codecs ZLIB::ZLIB Threads::Threads)
 pkg_check_modules(stb IMPORTED_TARGET stb)
 if(stb_FOUND)
@@ -65,25 +63,32 @@ endif()
 add_library(trainer_torch STATIC
   data/batch_transform.cpp data/data_loader.cpp
   exported/arguments.cpp exported/exported_network.cpp exported/interpreter.cpp
-  exported/operators.cpp
+  exported/operators.cpp exported/own_operators.cpp
   graph/executor.cpp graph/layer_network.cpp graph/parameters.cpp
-  kernels/batch_norm.cpp kernels/cpu/layers.cpp
+  kernels/autograd.cpp kernels/batch_norm.cpp kernels/convolution.cpp kernels/device_backend.cpp
+  kernels/fused.cpp kernels/layers.cpp kernels/pass_weights.cpp kernels/second_stream.cpp
+  kernels/sites.cpp kernels/trial.cpp
   tasks/checkpoint.cpp tasks/classifier.cpp tasks/device.cpp tasks/evaluation.cpp
-  tasks/inference.cpp tasks/job.cpp tasks/model_choice.cpp tasks/probe_batch.cpp
-  tasks/same_run.cpp tasks/training.cpp tasks/weights.cpp tasks/weights_source.cpp)
+  tasks/inference.cpp tasks/job.cpp tasks/kernel_chooser.cpp tasks/model_choice.cpp
+  tasks/network_survey.cpp tasks/precision.cpp tasks/probe_batch.cpp tasks/same_run.cpp
+  tasks/timings.cpp tasks/training.cpp tasks/weights.cpp tasks/weights_source.cpp)
 # Each batch of the unity build parses LibTorch's headers anew.
-set_target_properties(trainer_torch PROPERTIES UNITY_BUILD_BATCH_SIZE 24)
+set_target_properties(trainer_torch PROPERTIES UNITY_BUILD_BATCH_SIZE 20)
 # at::parallel_for is inline, and runs on the OpenMP runtime that LibTorch has loaded.
 find_package(OpenMP REQUIRED)
-set_source_files_properties(kernels/cpu/layers.cpp PROPERTIES COMPILE_OPTIONS ${OpenMP_CXX_FLAGS})
+set_source_files_properties(kernels/device_backend.cpp PROPERTIES
+  COMPILE_OPTIONS ${OpenMP_CXX_FLAGS})
 find_library(openmp NAMES libgomp.so.1 PATHS ${YOKE_TORCH}/lib NO_DEFAULT_PATH NO_CACHE)
 target_link_libraries(trainer_torch
   PUBLIC trainer_core yoke_torch PRIVATE $<IF:$<BOOL:${openmp}>,${openmp},${OpenMP_CXX_LIBRARIES}>)
 
-add_library(trainer_module MODULE entry.cpp)
+add_library(trainer_entry OBJECT entry.cpp)
+target_link_libraries(trainer_entry PUBLIC trainer_torch)
+
+add_library(trainer_module MODULE)
 set_target_properties(trainer_module PROPERTIES
   PREFIX "" OUTPUT_NAME trainer LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/yoke)
-target_link_libraries(trainer_module PRIVATE trainer_torch trainer_models)
+target_link_libraries(trainer_module PRIVATE trainer_entry trainer_models)
 target_link_options(trainer_module PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
 
 add_executable(trainer main.cpp)

@@ -3,10 +3,11 @@
 With `tuned`, a model uses the same optimizations as the trainer's. They do not change its outputs.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torchvision
+from darts import Darts
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -19,14 +20,18 @@ class Recipe:
     nesterov: bool = False
     label_smoothing: float = 0
     augment: bool = False  # a padded crop and a flip
+    auxiliary_weight: float = 0.3
 
 
+IMAGENET = Recipe(0.1, 256, 1e-4, nesterov=True, label_smoothing=0.1, augment=True)
 RECIPES = {
     "mlp": Recipe(0.02, 64),
     "sepcnn": Recipe(0.02, 128),
     "resnet20": Recipe(0.1, 128, 5e-4, nesterov=True, augment=True),
     "vit": Recipe(0.02, 64, label_smoothing=0.1),
-    "resnet50": Recipe(0.1, 256, 1e-4, nesterov=True, label_smoothing=0.1, augment=True),
+    "darts": Recipe(0.025, 96, 3e-4, augment=True, auxiliary_weight=0.4),
+    "mobilenetv2": replace(IMAGENET, learning_rate=0.05, weight_decay=4e-5),
+    **dict.fromkeys(("resnet18", "resnet50", "googlenet"), IMAGENET),
 }
 
 
@@ -129,6 +134,12 @@ def build(name: str, channels: int, side: int, classes: int, tuned: bool) -> nn.
     elif name == "vit":
         model = torchvision.models.VisionTransformer(side, 7, 4, 4, 64, 256, num_classes=classes)
         model.conv_proj = nn.Conv2d(channels, 64, 7, 7)
+    elif name == "darts":
+        model = Darts(channels, classes)
+    elif name == "mobilenetv2":
+        model = torchvision.models.mobilenet_v2(num_classes=classes)
+    elif name == "googlenet":
+        model = torchvision.models.googlenet(num_classes=classes, init_weights=False)
     else:
         model = torchvision.models.get_model(name, num_classes=classes, zero_init_residual=True)
     if not tuned:

@@ -7,6 +7,7 @@ tuned     every eager-mode setting that helps the trainer: see prepare_process, 
           batches.InMemory
 compiled  tuned, with torch.compile
 graphs    tuned, with the whole training step in a CUDA graph
+compiled-graphs  tuned, with torch.compile, and the whole training step in a CUDA graph
 """
 
 import argparse
@@ -71,6 +72,7 @@ class Run:
     def __init__(self, options: argparse.Namespace, device: torch.device) -> None:
         self.options, self.device, self.recipe = options, device, models.RECIPES[options.model]
         self.tuned = options.side != "stock"
+        self.replays = options.side in ("graphs", "compiled-graphs")
         self.train, self.test, classes = batches.read(options.data)
         _, side, _, channels = self.train.pixels.shape
         self.model = models.build(options.model, channels, side, classes, self.tuned).to(device)
@@ -94,6 +96,8 @@ class Run:
             )
         if self.options.side == "compiled":
             return compiled(model, self.device)
+        if self.options.side == "compiled-graphs":
+            return torch.compile(model, dynamic=False)
         return model
 
     def sgd(self) -> torch.optim.SGD:
@@ -108,7 +112,7 @@ class Run:
         self.learning_rate = torch.zeros((), device=self.device)
         return torch.optim.SGD(
             groups if self.recipe.weight_decay else self.model.parameters(),
-            self.learning_rate if self.options.side == "graphs" else 0,
+            self.learning_rate if self.replays else 0,
             momentum=0.9,
             nesterov=self.recipe.nesterov,
             fused=self.tuned or None,
@@ -123,7 +127,7 @@ class Run:
         else:
             cosine = math.cos(math.pi * (done - warmup) / (1 - warmup))
             learning_rate = self.recipe.learning_rate * factor * (1 + cosine) / 2
-        if self.options.side == "graphs":
+        if self.replays:
             self.learning_rate.fill_(learning_rate)
         else:
             for group in self.optimizer.param_groups:
@@ -136,9 +140,14 @@ class Run:
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
         with self.autocast():
-            return F.cross_entropy(
-                self.forward(images), labels, label_smoothing=self.recipe.label_smoothing
+            heads = self.forward(images)
+            loss, *auxiliary = (
+                F.cross_entropy(head, labels, label_smoothing=self.recipe.label_smoothing)
+                for head in (heads if isinstance(heads, tuple) else (heads,))
             )
+        for each in auxiliary:
+            loss = loss + self.recipe.auxiliary_weight * each
+        return loss
 
     def train_step(self, images: Tensor, labels: Tensor) -> None:
         self.optimizer.zero_grad()
@@ -154,10 +163,13 @@ class Run:
         memory = batches.InMemory(self.train, self.recipe.augment, self.device)
         order = memory.indexes(self.options.batch, RANK, RANKS)
 
-        def step(indexes: Tensor) -> None:
-            self.train_step(*memory.take(indexes))
+        compiles = self.options.side == "compiled-graphs"
+        take = torch.compile(memory.take, dynamic=False) if compiles else memory.take
 
-        run = with_cuda_graph(step) if self.options.side == "graphs" else step
+        def step(indexes: Tensor) -> None:
+            self.train_step(*take(indexes))
+
+        run = with_cuda_graph(step) if self.replays else step
         return lambda: run(next(order))
 
     def fit(self) -> None:
@@ -201,14 +213,14 @@ def parse_options(description: str, sides: tuple[str, ...]) -> argparse.Namespac
 
 
 def main() -> None:
-    options = parse_options(__doc__, ("stock", "tuned", "compiled", "graphs"))
+    options = parse_options(__doc__, ("stock", "tuned", "compiled", "graphs", "compiled-graphs"))
     on_gpu = options.device == "cuda"
     if options.side != "stock":
         prepare_process(on_gpu)
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if on_gpu else torch.device("cpu")
     if on_gpu:
         torch.cuda.set_device(device)
-    if options.side == "graphs":
+    if options.side.endswith("graphs"):
         torch.cuda.set_stream(torch.cuda.Stream())
     dist.init_process_group("nccl" if on_gpu else "gloo")
     torch.manual_seed(RANK)

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import exported, growth, library, parts, training, watch
+from . import exported, growth, kernels, library, parts, training, watch
 from .results import HEADER, Comparison
 from .runs import Bench, Failed
 
@@ -26,13 +26,13 @@ ON_CPUS: list[Suite] = [
         training.accuracy,
         training.telemetry,
     ),
-    *(exported.exported, library.python, library.library),
+    *(kernels.kernels, exported.exported, library.python, library.library),
     *(parts.all_reduce, parts.loader, parts.plugin),
     *(growth.ranks, growth.link, growth.data),
     *(watch.watch, watch.watch_growth),
 ]
 ON_A_GPU: list[Suite] = [
-    *(training.gpu, training.gpu_accuracy),
+    *(training.gpu, kernels.gpu_kernels, training.gpu_accuracy),
     *(exported.gpu_exported, library.gpu_python, library.gpu_library),
 ]
 SUITES = {suite.__name__.replace("_", "-"): suite for suite in ON_CPUS + ON_A_GPU}

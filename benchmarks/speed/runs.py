@@ -2,12 +2,13 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -89,7 +90,7 @@ class Work:
         model = self.model_file if side == "yoke" and self.model_file else self.model
         common = f"--model {model} --device {device} --precision {self.precision}".split()
         common += ["--data", self.data, "--out", str(out)]
-        if side == "yoke":
+        if side in ("yoke", "library"):
             length = (
                 f"--epochs {self.epochs}" if self.epochs else f"--epochs 1000 --steps {self.steps}"
             )
@@ -98,6 +99,8 @@ class Work:
                 *common,
                 *f"--batch-per-gpu {self.batch} {length}".split(),
             ]
+            if side == "library":
+                trainer.append("--kernels=library")
             return [*on_cores(self.cores), *yrun(self.ranks), *self.wrapper, *trainer, *self.flags]
         own = f"{side} --batch {self.batch} --steps {self.steps} --warm-up {self.warm_up}"
         if self.epochs:
@@ -160,6 +163,17 @@ class Trial:
             raise Failed(f"{self.process.args!r} failed:\n{self.log.read_text()[-3000:]}")
         return json.loads((self.folder / "summary.json").read_text())
 
+    def stop(self) -> None:
+        """Kills what has not ended soon after TERM, such as a rank that is still compiling."""
+        self.process.terminate()
+        try:
+            self.process.wait(5)
+        except subprocess.TimeoutExpired:
+            for process in self.processes():
+                with suppress(ProcessLookupError):
+                    os.kill(int(process.name), signal.SIGKILL)
+            self.process.wait()
+
     def processes(self) -> list[Path]:
         """Returns the /proc folders of the launcher and all its descendants."""
         found = [Path(f"/proc/{self.process.pid}")]
@@ -178,8 +192,7 @@ def trial(
         try:
             yield running
         finally:
-            running.process.terminate()
-            running.process.wait()
+            running.stop()
 
 
 def megabytes(process: Path, kinds: Sequence[str] = ("Pss:",)) -> float:

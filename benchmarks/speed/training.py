@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from .results import Comparison, in_turn
@@ -28,14 +28,20 @@ def cpu_has_bf16() -> bool:
     return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 
 
+@cache
+def auto_precision(model: str, data: str, core: int) -> str:
+    trainer = [str(BUILD / "bin/trainer"), "--model", model, "--data", data, "--dry-run"]
+    return str(json.loads(output_of([*on_cores([core]), *yrun(1), *trainer]))["precision"])
+
+
 def cpu_work(bench: Bench, model: str) -> Work:
     """Returns a model's CPU workload, in the precision that the trainer would pick."""
     batch, steps, warm_up = {
         "mlp": (64, 1500, 200),
-        "sepcnn": (128, 30, 5),
-        "resnet20": (128, 14, 4),
+        "sepcnn": (128, 50, 5),
+        "resnet20": (128, 20, 4),
     }[model]
-    precision = "bf16" if cpu_has_bf16() else "fp32"
+    precision = auto_precision(model, bench.data, bench.cores[0])
     return Work(model, bench.data, batch, steps, warm_up, cores=bench.cores, precision=precision)
 
 
@@ -66,13 +72,11 @@ def compare_throughput(
 
 def cpu(bench: Bench) -> Iterator[Comparison]:
     """throughput of two ranks on two cores, against the PyTorch baselines"""
-    bf16, peers = cpu_has_bf16(), ("stock", "tuned")
-    yield compare_throughput(
-        bench, cpu_work(bench, "sepcnn"), peers, {"stock": 3 if bf16 else 1.5, "tuned": 1.05}
-    )
+    peers = ("stock", "tuned")
+    yield compare_throughput(bench, cpu_work(bench, "sepcnn"), peers, {"stock": 1.5, "tuned": 1.4})
     yield compare_throughput(bench, cpu_work(bench, "mlp"), peers, {"tuned": 3})
     yield compare_throughput(
-        bench, cpu_work(bench, "resnet20"), peers, {"tuned": 1} | ({"stock": 2} if bf16 else {})
+        bench, cpu_work(bench, "resnet20"), peers, {"stock": 1.6, "tuned": 1.3}
     )
 
 
@@ -187,28 +191,23 @@ def whole_run(work: Work, epochs: int) -> Work:
 def accuracy(bench: Bench) -> Iterator[Comparison]:
     """each side's accuracy after one epoch on two CPU ranks"""
     for model in ("mlp", "sepcnn", "resnet20"):
-        yield scores(whole_run(cpu_work(bench, model), 1), ("stock", "tuned"))
+        yield scores(whole_run(cpu_work(bench, model), 1), ("library", "stock", "tuned"))
 
 
 def gpu_work(bench: Bench, model: str) -> Work:
     if not Path("/dev/nvidiactl").exists():
         raise Failed("there is no GPU")
-    work = Work(
-        model,
-        "synthetic:3x224x224:1000:100000",
-        128,
-        60,
-        10,
-        ranks=1,
-        precision="bf16",
-        on_gpu=True,
-    )
-    if model == "resnet50":
-        return work
+    work = Work(model, "synthetic:3x224x224:1000:100000", 128, 150, 10, 1, (), "bf16", on_gpu=True)
+    if model == "darts":
+        # The baselines have neither cutout nor clipping.
+        flags = ("--augment=crop,flip", "--clip=0")
+        return replace(work, data="synthetic:3x32x32:10:100000", steps=80, flags=flags)
+    if model not in ("sepcnn", "resnet20"):
+        return replace(work, steps=300) if model == "resnet18" else work
     # The warm-up covers an epoch, because the short last batch also needs its kernels chosen once.
     work = replace(work, data=bench.data)
     warm_up = whole_run(work, 1).steps + 2
-    return replace(work, warm_up=warm_up, steps=warm_up + {"sepcnn": 900, "resnet20": 450}[model])
+    return replace(work, warm_up=warm_up, steps=warm_up + {"sepcnn": 4000, "resnet20": 2000}[model])
 
 
 def busy_percent(work: Work) -> list[float]:
@@ -267,7 +266,9 @@ def telemetry(bench: Bench) -> Iterator[Comparison]:
 def gpu_accuracy(bench: Bench) -> Iterator[Comparison]:
     """each side's accuracy after three epochs on a GPU"""
     for model in ("sepcnn", "resnet20"):
-        yield scores(whole_run(gpu_work(bench, model), 3), ("stock", "tuned", "graphs"))
+        yield scores(
+            whole_run(gpu_work(bench, model), 3), ("library", "stock", "tuned", "compiled-graphs")
+        )
 
 
 def hardware() -> dict[str, str]:

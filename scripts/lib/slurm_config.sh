@@ -102,6 +102,8 @@ EOF
   # From 23.11 on, slurmd sets up cgroups unless it is told not to.
   if (($(slurmd -V | sed -E 's/[^0-9]*([0-9]+)\.([0-9]+).*/\1\2/') >= 2311)); then
     echo CgroupPlugin=disabled >"$dir/cgroup.conf"
+  elif [[ -e $dir/plugins/cgroup_none.so ]]; then # This is the empty one of a bundle.
+    echo CgroupPlugin=cgroup/none >"$dir/cgroup.conf"
   fi
   printf '%s\n' "${plugstack[@]}" >"$dir/plugstack.conf"
 }

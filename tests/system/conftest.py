@@ -6,7 +6,7 @@ import pytest
 os.environ.setdefault("GOMP_SPINCOUNT", "0")
 pytest.register_assert_rewrite("exporting", "harness", "watching")
 
-from harness import Cluster, Shell, clean_environment  # noqa: E402
+from harness import FASHION, Cluster, Shell, clean_environment  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -21,6 +21,14 @@ def shell():
     local = Shell(clean_environment() | quiet)
     yield local
     local.stop_all()
+
+
+@pytest.fixture
+def gpu():
+    loopback = {"NCCL_SOCKET_IFNAME": "lo", "UCX_NET_DEVICES": "lo", "NCCL_IB_DISABLE": "1"}
+    shell = Shell(clean_environment() | loopback | {"TRAINER_DATA": str(FASHION)})
+    yield shell
+    shell.stop_all()
 
 
 @pytest.fixture(scope="session")

@@ -55,3 +55,28 @@ class WritesThroughAView(nn.Module):
         x = self.conv(x)
         x.flatten(1)[:, :100] *= 3
         return self.head(x.mean((2, 3)))
+
+
+class Residual(nn.Module):
+    """It has each chain that the trainer fuses, and some that look alike and must stay apart."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.down = nn.Conv2d(3, 12, 5, 2, 2), nn.Conv2d(12, 16, 1, bias=False)
+        self.depthwise = nn.Conv2d(12, 12, 3, 1, 2, 2, groups=12)
+        self.wide, self.twice = nn.Conv2d(12, 16, 1), nn.Conv2d(16, 16, 3, 1, 1, bias=False)
+        self.norms = nn.ModuleList(nn.BatchNorm2d(width) for width in (12, 16, 16, 16, 16, 16))
+        self.hidden, self.head = nn.Linear(16, 8), nn.Linear(8, 3)
+
+    def forward(self, x):
+        x = F.max_pool2d(self.stem(x).relu(), 3, 1, 1)
+        y = self.norms[1](self.wide(F.relu6(self.norms[0](self.depthwise(x)))))
+        y += self.norms[2](self.down(x))
+        x = y.relu_()
+        x = torch.add(self.norms[3](self.twice(x)), x, alpha=0.5)
+        x = F.silu(self.norms[4](self.twice(x)), inplace=True)
+        x = x * 2
+        seen = x[:, :8]  # This view must see the next line's sum.
+        x += self.norms[5](x.detach().square())
+        pooled = x.mean((2, 3)) + seen.mean((2, 3)).repeat(1, 2)
+        return self.head(F.selu(self.hidden(pooled))) / 8

@@ -14,7 +14,7 @@ import transformers
 import yoke
 from exporting import check_predictions, export, heads_of, write_pictures
 from harness import digest, exhaustive, metrics, summary
-from odd_model import OddModel, WritesThroughAView
+from odd_model import OddModel, Residual, WritesThroughAView
 from safetensors.torch import load_file, save_file
 from torch.nn import functional as F
 
@@ -49,6 +49,7 @@ SMALL_SWIN = {"img_size": 32, "window_size": 4, "embed_dim": 8, "depths": (2, 1)
 MODELS = {
     "odd": OddModel,
     "writes through a view": WritesThroughAView,
+    "residual": Residual,
     "torchvision resnet18": from_torchvision("resnet18"),
     "timm small convnext": from_timm("test_convnext"),
     "timm small efficientnet": from_timm("test_efficientnet"),
@@ -100,7 +101,7 @@ def test_a_step_gives_pytorchs_loss_and_gradients_and_the_weights_load_back(shel
     images, labels = write_pictures(size=(side, side))
     make = MODELS.get(name) or WHOLE_MODELS[name][0]
     model = export(without_noise_or_zeros(make()), size=(side, side))
-    shell.train(f"{MODEL} {PLAIN_SGD} --global-batch 12 --lr 1e-3 --steps 1")
+    shell.train(f"{MODEL} {PLAIN_SGD} --global-batch 12 --lr 1e-3 --steps 1 --kernels fused")
 
     # In double precision, the reference adds no rounding of its own.
     precise = copy.deepcopy(model) if name == "odd" else copy.deepcopy(model).double()

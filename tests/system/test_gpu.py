@@ -4,7 +4,6 @@ import itertools
 import json
 import os
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -13,11 +12,8 @@ import numpy as np
 import own_loop
 import pytest
 import tensors
+from gpu_runs import NEEDS_GPU, on_one_gpu, peak_gpu_memory
 from harness import (
-    FASHION,
-    PATIENCE,
-    Shell,
-    clean_environment,
     digest,
     metrics,
     summary,
@@ -27,27 +23,9 @@ from harness import (
 from tensors import assert_same_training, distance, initial_weights, load, weights
 from watching import SCRIPT, findings
 
-HAS_GPU = Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")]
+pytestmark = NEEDS_GPU
 
 EXACT = "--precision fp32 --schedule constant --warmup-epochs 0"
-
-
-@pytest.fixture
-def gpu():
-    loopback = {"NCCL_SOCKET_IFNAME": "lo", "UCX_NET_DEVICES": "lo", "NCCL_IB_DISABLE": "1"}
-    shell = Shell(clean_environment() | loopback | {"TRAINER_DATA": str(FASHION)})
-    yield shell
-    shell.stop_all()
-
-
-def on_one_gpu(ranks, command, backend="nccl"):
-    """Returns a command that runs several ranks on one GPU.
-
-    NCCL allows that if they have different host ids, as it then takes them for different machines.
-    """
-    prefix = "NCCL_HOSTID=rank$RANK " if backend == "nccl" else ""
-    return f"yrun --yoke-local -G1 --yoke-ranks-per-gpu={ranks} sh -c '{prefix}exec {command}'"
 
 
 def assert_close_weights(first, second):
@@ -332,6 +310,7 @@ def test_all_ranks_stay_eager_if_one_has_no_room_for_a_graph(gpu):
     )
 
 
+@pytest.mark.alone
 def test_a_frozen_rank_is_named_while_the_other_replays(gpu):
     running = gpu.start(on_one_gpu(2, "trainer --model mlp --epochs 1000 --timeout 10 --out run"))
     wait_until(lambda: len(metrics()) > 30)
@@ -339,6 +318,7 @@ def test_a_frozen_rank_is_named_while_the_other_replays(gpu):
     running.wait(None, seconds=25).says("rank 1 on", "frozen")
 
 
+@pytest.mark.alone
 def test_events_account_for_the_wall_time_and_find_a_batch_that_is_too_small(gpu):
     gpu.run(
         on_one_gpu(1, "trainer --model resnet20 --batch-per-gpu 8 --epochs 2 --trace --out run")
@@ -357,6 +337,7 @@ def test_events_account_for_the_wall_time_and_find_a_batch_that_is_too_small(gpu
     assert all(before["ts"] < after["ts"] for before, after in itertools.pairwise(updates))
 
 
+@pytest.mark.alone
 def test_balancing_captures_the_step_anew(gpu):
     # Rank 1 gets its images late, from one core, and so is given fewer.
     for i in range(2):
@@ -372,29 +353,7 @@ def test_balancing_captures_the_step_anew(gpu):
     assert result["samples_seen"] == 24000 and result["replayed_steps"] > result["steps"] / 2
 
 
-def used_gpu_memory():
-    """Returns the MiB in use on all GPUs. In a container, the driver may not list the processes."""
-    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    return sum(int(used) for used in subprocess.check_output(query, timeout=PATIENCE).split())
-
-
-def peak_gpu_memory(gpu, command, seconds=400):
-    """Runs a command, and returns the most MiB that it added to what was in use without it.
-
-    Polling finds the peak because PyTorch's allocator keeps the memory of a step for the next one.
-    """
-    samples = [used_gpu_memory()]
-    running = gpu.start(command)
-
-    def has_ended():
-        samples.append(used_gpu_memory())
-        return running.child.poll() is not None
-
-    wait_until(has_ended, seconds)
-    running.wait()
-    return max(samples) - min(samples)
-
-
+@pytest.mark.alone
 def test_memory_stays_under_its_cap(gpu):
     # The cap is on tensors. A tiny run shows what the CUDA context and the libraries take besides,
     # and the slack is for the kernels that only a larger model loads.
@@ -457,6 +416,7 @@ def test_the_watch_points_at_the_network_over_nccl(gpu):
 
 
 @pytest.mark.parametrize("framework", ["ddp", "compiled"])
+@pytest.mark.alone
 def test_the_watch_raises_no_alarm_in_a_healthy_run_over_nccl(gpu, framework):
     done = start_watched(gpu, "--yoke-out=run", f"{framework} none 15").wait()
     assert not done.messages and summary()["steps"] > 700 and summary()["stragglers"] == []

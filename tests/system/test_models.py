@@ -142,6 +142,22 @@ def test_sepcnns_own_kernels_give_pytorchs_gradient(
     assert tensors.distance(theirs, too_large) > within
 
 
+def test_the_benchmarks_darts_is_the_trainers(shell, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks/peers")
+    pictures("data", 2, 2, 32)
+    model = importlib.import_module("models").build("darts", 3, 32, 2, tuned=False)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1
+    with torch.no_grad():
+        model(torch.randn(4, 3, 32, 32))
+    save_file(model.state_dict(), "darts.safetensors")
+    flags = "--model darts --init darts.safetensors --precision fp32 --kernels fused"
+    assert (
+        check_predictions(shell.run(f"trainer {flags} --predict data"), model, 32, 4).std() > 1e-3
+    )
+
+
 def test_resnet20_has_the_papers_size(shell):
     assert (
         shell.train("--model resnet20 --data synthetic:3x32x32:10:4 --steps 1").summary[

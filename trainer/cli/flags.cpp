@@ -82,6 +82,9 @@ constexpr auto known_flags = std::to_array<FlagDefinition>({
      "GPUs were granted"},
     {"precision", "KIND", applied,
      "the precision to compute in: auto (default), fp32, bf16 or fp16"},
+    {"kernels", "KIND", applied,
+     "auto (default) takes each fused kernel that is right and faster; fused takes all that apply, "
+     "and fails if one is wrong; library takes none"},
     {"sync-bn", "", applied,
      "compute batch-norm statistics over the global batch, like SyncBatchNorm"},
     {"compress", "KIND", applied,

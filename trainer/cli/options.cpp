@@ -20,6 +20,9 @@ const Choices<Precision> precisions{{"auto", Precision::automatic},
                                     {"fp32", Precision::fp32},
                                     {"bf16", Precision::bf16},
                                     {"fp16", Precision::fp16}};
+const Choices<KernelMode> kernel_modes{{"auto", KernelMode::automatic},
+                                       {"fused", KernelMode::fused},
+                                       {"library", KernelMode::library}};
 const Choices<OptimizerKind> optimizers{
     {"sgd", OptimizerKind::sgd}, {"adam", OptimizerKind::adam}, {"adamw", OptimizerKind::adamw}};
 const Choices<Scaling> scalings{
@@ -235,6 +238,7 @@ Options interpret(const Flags& flags) {
   options.seed = read.whole("seed", 0, (1LL << 53) - 1).value_or(0);
   options.world.device = read.choice("device", devices).value_or(Device::automatic);
   options.precision = read.choice("precision", precisions).value_or(Precision::automatic);
+  options.kernels = read.choice("kernels", kernel_modes).value_or(KernelMode::automatic);
   options.sync_bn = read.is_on("sync-bn");
   options.compress =
       read.choice<bool>("compress", {{"none", false}, {"bf16", true}}).value_or(false);
@@ -271,6 +275,7 @@ std::string name_of(Augmentation augment) {
 }
 
 std::string name_of(Precision precision) { return name_in(precisions, precision); }
+std::string name_of(KernelMode mode) { return name_in(kernel_modes, mode); }
 std::string name_of(OptimizerKind optimizer) { return name_in(optimizers, optimizer); }
 std::string name_of(Scaling scaling) { return name_in(scalings, scaling); }
 std::string name_of(Schedule::Decay decay) { return name_in(decays, decay); }

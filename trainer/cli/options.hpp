@@ -16,6 +16,7 @@
 namespace yoke::trainer {
 
 enum class Precision { automatic, fp32, bf16, fp16 };
+enum class KernelMode { automatic, fused, library };
 
 /// Holds the flags as values. What is empty is left to the model's recipe.
 struct Options {
@@ -41,6 +42,7 @@ struct Options {
 
   WorldOptions world;
   Precision precision = Precision::automatic;
+  KernelMode kernels = KernelMode::automatic;
   bool sync_bn = false, compress = false, balance = false;
   std::optional<bool> cuda_graph;  ///< It is empty for auto.
   std::int64_t memory_limit = 0;
@@ -66,6 +68,7 @@ std::optional<Precision> precision_named(const std::string& name);
 
 std::string name_of(Augmentation augment);
 std::string name_of(Precision precision);
+std::string name_of(KernelMode mode);
 std::string name_of(OptimizerKind optimizer);
 std::string name_of(Scaling scaling);
 std::string name_of(Schedule::Decay decay);

@@ -30,8 +30,9 @@ YOKE_STORED_MEMBERS(Augmentation, padded_crop, resized_crop, flip, cutout)
 YOKE_STORED_MEMBERS(Settings, model, optimizer, momentum, weight_decay, max_gradient_norm,
                     label_smoothing, nesterov, sync_bn, compress, augment, precision, epochs, seed,
                     global_batch, micro_batch, lr, lr_batch, lr_scaling, schedule)
+YOKE_STORED_MEMBERS(KernelChoice, mode, target, fused, fused_layers, library_layers)
 YOKE_STORED_MEMBERS(RunState, flags, card, data_fingerprint, data_sample, init_digest, world_size,
-                    settings, score, scored_step, best_step, best_correct, skipped_files)
+                    settings, kernels, score, scored_step, best_step, best_correct, skipped_files)
 
 namespace {
 
@@ -61,6 +62,16 @@ ModelCard parse_card(const std::string& text) {
   }
   if (!is_usable(card)) throw std::invalid_argument("the description of the model is damaged");
   return card;
+}
+
+std::string to_text(const KernelChoice& choice) { return dumped(nlohmann::json(choice)); }
+
+KernelChoice parse_kernel_choice(const std::string& text) {
+  try {
+    return nlohmann::json::parse(text);
+  } catch (const nlohmann::json::exception&) {
+    return {};
+  }
 }
 
 std::string to_text(const RunState& state) {

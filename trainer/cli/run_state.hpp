@@ -31,6 +31,18 @@ std::string to_text(const ModelCard& card);
 /// Throws std::invalid_argument if the text is not a usable card.
 ModelCard parse_card(const std::string& text);
 
+/// Which fused kernels a run takes. A run of an earlier release has made no choice.
+struct KernelChoice {
+  // The choice holds for this --kernels, and this device and precision, such as "cuda bf16".
+  std::string mode, target;
+  std::vector<std::string> fused;
+  std::int64_t fused_layers = 0, library_layers = 0;
+};
+
+std::string to_text(const KernelChoice& choice);
+/// Returns no choice unless the text holds one.
+KernelChoice parse_kernel_choice(const std::string& text);
+
 struct RunState {
   Flags flags;  ///< These are the flags that belong to the run, and not to one start of it.
   ModelCard card;
@@ -39,6 +51,7 @@ struct RunState {
   std::string data_sample, init_digest;
   int world_size = 0;
   Settings settings;
+  KernelChoice kernels;
   training::TrainState train;
 
   Score score;

@@ -30,13 +30,50 @@ BatchTransform::BatchTransform(Shape shape, const Preprocessing& preprocessing, 
   columns_ = at::arange(shape.width, indexes).view({1, 1, -1});
 }
 
-at::Tensor BatchTransform::apply(at::Tensor pixels, const at::Tensor& choices,
-                                 Augmentation augmentation) const {
+at::Tensor BatchTransform::apply(at::Tensor pixels, const at::Tensor& choices, bool gathers,
+                                 Augmentation augmentation,
+                                 const kernels::KernelSet& kernels) const {
+  const auto count = gathers ? choices.size(1) : pixels.size(0);
+  const bool fits_kernel = count * shape_.height * gain_.numel() <= kernels::most_numbers;
+  if (kernels.has(kernels::Kernel::images) && fits_kernel) {
+    return in_one_kernel(pixels, choices, gathers, augmentation, kernels);
+  }
+  if (gathers) pixels = pixels.index_select(0, choices[choice::stored_index]);
   if (augmentation.padded_crop || augmentation.flip) {
     pixels = shift_and_flip(pixels, choices, augmentation.padded_crop);
   }
   const auto images = normalise(pixels);
   if (augmentation.cutout) cut_out(images, choices);
+  return images.to(kernels.image_type).permute({0, 3, 1, 2});
+}
+
+at::Tensor BatchTransform::in_one_kernel(const at::Tensor& pixels, const at::Tensor& choices,
+                                         bool gathers, Augmentation augmentation,
+                                         const kernels::KernelSet& kernels) const {
+  const auto count = gathers ? choices.size(1) : pixels.size(0);
+  const auto images = at::empty({count, shape_.height, shape_.width, gain_.size(1)},
+                                gain_.options().dtype(kernels.image_type));
+  const auto row_if = [&](bool wanted, choice::Row row) {
+    return wanted ? choices.const_data_ptr<std::int64_t>() + row * count : nullptr;
+  };
+  const bool moves = augmentation.padded_crop || augmentation.flip;
+  kernels.backend->run(
+      kernels::Images{.count = static_cast<int>(count),
+                      .height = static_cast<int>(shape_.height),
+                      .width = static_cast<int>(shape_.width),
+                      .source_channels = static_cast<int>(shape_.channels),
+                      .channels = static_cast<int>(gain_.size(1)),
+                      .pixels = pixels.const_data_ptr<std::uint8_t>(),
+                      .stored_index = row_if(gathers, choice::stored_index),
+                      .top = row_if(moves, choice::top),
+                      .left = row_if(moves, choice::left),
+                      .direction = row_if(moves, choice::direction),
+                      .cutout_row = row_if(augmentation.cutout, choice::cutout_row),
+                      .cutout_column = row_if(augmentation.cutout, choice::cutout_column),
+                      .gain = gain_.const_data_ptr<float>(),
+                      .offset = offset_.const_data_ptr<float>(),
+                      .images = images.data_ptr(),
+                      .as_floats = kernels.image_type == at::kFloat});
   return images.permute({0, 3, 1, 2});
 }
 

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "trainer/data/augmenter.hpp"
+#include "trainer/kernels/kernel_set.hpp"
 
 namespace yoke::trainer {
 
@@ -11,12 +12,17 @@ class BatchTransform {
  public:
   BatchTransform(Shape shape, const Preprocessing& preprocessing, c10::Device device);
 
-  /// Takes bytes in NHWC order, and the batch's table of choices. Returns floats that are indexed
-  /// as NCHW, with channels last in memory.
-  [[nodiscard]] at::Tensor apply(at::Tensor pixels, const at::Tensor& choices,
-                                 Augmentation augmentation) const;
+  /// Takes bytes in NHWC order, and the batch's table of choices. If it `gathers`, the bytes are
+  /// those of all stored samples. Returns images of the set's image type that are indexed as NCHW,
+  /// with channels last in memory.
+  [[nodiscard]] at::Tensor apply(at::Tensor pixels, const at::Tensor& choices, bool gathers,
+                                 Augmentation augmentation,
+                                 const kernels::KernelSet& kernels) const;
 
  private:
+  [[nodiscard]] at::Tensor in_one_kernel(const at::Tensor& pixels, const at::Tensor& choices,
+                                         bool gathers, Augmentation augmentation,
+                                         const kernels::KernelSet& kernels) const;
   [[nodiscard]] at::Tensor shift_and_flip(const at::Tensor& pixels, const at::Tensor& choices,
                                           bool pad_with_zeros) const;
   [[nodiscard]] at::Tensor normalise(const at::Tensor& pixels) const;

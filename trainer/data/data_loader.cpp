@@ -5,15 +5,13 @@
 #include <ATen/ops/index_select.h>
 #include <ATen/ops/randint.h>
 #include <ATen/ops/zeros.h>
+#include <fmt/format.h>
+
+#include <numeric>
 
 #include "yoke/torch/device.hpp"
 
 namespace yoke::trainer {
-namespace {
-
-constexpr std::size_t batches_ahead = 3;
-
-}  // namespace
 
 DataLoader::DataLoader(World& world, const Dataset& data, const Preprocessing& preprocessing,
                        c10::Device device, std::int64_t seed)
@@ -32,7 +30,9 @@ DataLoader::DataLoader(World& world, const Dataset& data, const Preprocessing& p
   if (all_pixels_.numel() <= device_memory_limit() / 4) all_pixels_ = all_pixels_.to(device);
 }
 
-void DataLoader::start(std::deque<Samples> batches, Augmentation augmentation, std::int64_t epoch) {
+void DataLoader::start(std::deque<Samples> batches, Augmentation augmentation, std::int64_t epoch,
+                       std::int64_t taken_together) {
+  batches_ahead_ = taken_together + 2;
   augmenter_ = Augmenter(data_, augmentation, seed_, epoch);
   waiting_ = std::move(batches);
   if (!decoder_) return;
@@ -51,7 +51,7 @@ at::Tensor DataLoader::host_pixels(std::int64_t count) const {
 }
 
 void DataLoader::decode_ahead() {
-  for (; !waiting_.empty() && decoding_.size() < batches_ahead; waiting_.pop_front()) {
+  for (; !waiting_.empty() && std::ssize(decoding_) < batches_ahead_; waiting_.pop_front()) {
     const auto& pixels = decoding_.emplace_back(host_pixels(std::ssize(waiting_.front())));
     std::shared_ptr<std::uint8_t> memory(std::make_shared<at::Tensor>(pixels),
                                          pixels.data_ptr<std::uint8_t>());
@@ -82,7 +82,7 @@ RawBatch DataLoader::fetch() {
   const auto count = std::ssize(batch.samples);
   const auto choices = host_tensor({choice::row_count, count}, at::kLong);
   augmenter_.fill_table(batch.samples, choices.data_ptr<std::int64_t>());
-  if (!decoder_ && all_pixels_.is_cpu()) {
+  if (!decoder_ && !device_has_all_pixels()) {
     pixels = host_pixels(count);
     at::index_select_out(pixels, all_pixels_, 0, choices[choice::stored_index]);
   }
@@ -91,19 +91,50 @@ RawBatch DataLoader::fetch() {
   return batch;
 }
 
-Batch DataLoader::prepare(const std::vector<at::Tensor>& on_device) const {
+bool DataLoader::device_has_all_pixels() const {
+  return all_pixels_.defined() && all_pixels_.device().type() == device_.type();
+}
+
+Batch DataLoader::prepare(const std::vector<at::Tensor>& on_device,
+                          const kernels::KernelSet& kernels) const {
   const auto& choices = on_device.front();
-  auto pixels = on_device.size() > 1 ? on_device[1]
-                                     : all_pixels_.index_select(0, choices[choice::stored_index]);
-  return {transform_.apply(std::move(pixels), choices, augmenter_.on_device()),
+  const bool gathers = device_has_all_pixels();
+  return {transform_.apply(gathers ? all_pixels_ : on_device[1], choices, gathers,
+                           augmenter_.on_device(), kernels),
           choices[choice::label]};
 }
 
-Batch DataLoader::noise(std::int64_t count) const {
+kernels::Site DataLoader::site(Augmentation augmentation) const {
+  const Augmenter augmenter(data_, augmentation, seed_, 0);
+  const auto in_training = augmenter.on_device();
+  const bool gathers = device_has_all_pixels();
+  const auto prepare = [=, this](const kernels::Draw& draw) {
+    Samples samples(draw.samples);
+    std::iota(samples.begin(), samples.end(), 0);
+    const auto table = at::empty({choice::row_count, draw.samples}, at::kLong);
+    augmenter.fill_table(samples, table.data_ptr<std::int64_t>());
+    const auto choices = table.to(device_);
+    const auto pixels = gathers ? all_pixels_ : random_pixels(draw.samples);
+    return kernels::Experiment{[=, this](const kernels::KernelSet& kernels, bool training) {
+      return kernels::Tensors{transform_.apply(pixels, choices, gathers,
+                                               training ? in_training : Augmentation{}, kernels)};
+    }};
+  };
   const auto& [channels, height, width] = data_.shape;
-  const at::TensorOptions options(device_);
-  const auto pixels = at::randint(256, {count, height, width, channels}, options.dtype(at::kByte));
-  return {transform_.apply(pixels, {}, {}), at::zeros({count}, options.dtype(at::kLong))};
+  const auto shape =
+      fmt::format("{}x{}x{}, gather {}, crop {}, flip {}, cutout {}", channels, height, width,
+                  gathers, in_training.padded_crop, in_training.flip, in_training.cutout);
+  return {kernels::Kernel::images, shape, prepare};
+}
+
+at::Tensor DataLoader::random_pixels(std::int64_t count) const {
+  const auto& [channels, height, width] = data_.shape;
+  return at::randint(256, {count, height, width, channels}, at::device(device_).dtype(at::kByte));
+}
+
+Batch DataLoader::noise(std::int64_t count) const {
+  return {transform_.apply(random_pixels(count), {}, /*gathers=*/false, {}, {}),
+          at::zeros({count}, at::device(device_).dtype(at::kLong))};
 }
 
 BadSamples DataLoader::take_bad_files() {

@@ -4,6 +4,7 @@
 
 #include "trainer/data/batch_decoder.hpp"
 #include "trainer/data/batch_transform.hpp"
+#include "trainer/kernels/survey.hpp"
 
 namespace yoke::trainer {
 
@@ -27,8 +28,10 @@ class DataLoader {
   DataLoader(World& world, const Dataset& data, const Preprocessing& preprocessing,
              c10::Device device, std::int64_t seed);
 
-  /// Sets the batches that fetch() will give, in place of any that are left.
-  void start(std::deque<Samples> batches, Augmentation augmentation, std::int64_t epoch);
+  /// Sets the batches that fetch() will give, in place of any that are left. Files are decoded
+  /// ahead for as many as are `taken_together`, and two more.
+  void start(std::deque<Samples> batches, Augmentation augmentation, std::int64_t epoch,
+             std::int64_t taken_together = 1);
 
   /// Waits for the files of the next `batches`, as far as they are decoded ahead. Returns how the
   /// storage has failed, or "".
@@ -36,7 +39,10 @@ class DataLoader {
   /// Does the host's half of the work for the next batch. Throws ReadFailure.
   RawBatch fetch();
   /// Does the device's half on a RawBatch's tensors, which a CUDA graph can capture.
-  [[nodiscard]] Batch prepare(const std::vector<at::Tensor>& on_device) const;
+  [[nodiscard]] Batch prepare(const std::vector<at::Tensor>& on_device,
+                              const kernels::KernelSet& kernels) const;
+  /// Returns a way to try the kernel that prepare() can take.
+  [[nodiscard]] kernels::Site site(Augmentation augmentation) const;
 
   /// Returns `count` images of noise, with labels.
   [[nodiscard]] Batch noise(std::int64_t count) const;
@@ -49,6 +55,8 @@ class DataLoader {
  private:
   void decode_ahead();
   [[nodiscard]] at::Tensor host_tensor(at::IntArrayRef sizes, c10::ScalarType type) const;
+  [[nodiscard]] at::Tensor random_pixels(std::int64_t count) const;
+  [[nodiscard]] bool device_has_all_pixels() const;
   [[nodiscard]] at::Tensor host_pixels(std::int64_t count) const;
 
   const Dataset& data_;
@@ -57,6 +65,7 @@ class DataLoader {
   Augmenter augmenter_;
   BatchTransform transform_;
   at::Tensor all_pixels_;  ///< It is undefined for image files.
+  std::int64_t batches_ahead_ = 0;
   std::deque<Samples> waiting_;
   std::deque<at::Tensor> decoding_;  ///< These are the pixels of the decoder's batches.
   std::optional<BatchDecoder> decoder_;

@@ -4,6 +4,7 @@
 #include <ATen/ops/rand.h>
 
 #include "base/text.hpp"
+#include "trainer/exported/fusion.hpp"
 #include "trainer/exported/interpreter.hpp"
 
 namespace yoke::trainer::exported {
@@ -22,30 +23,41 @@ Parameters place_tensors(const Program& program, const NamedTensors& tensors, c1
   return {std::move(entries), 1, device};
 }
 
+Program fused_if_possible(Program program) {
+  if (!program.channels_last) return program;
+  program.training = fuse(std::move(program.training));
+  program.evaluation = fuse(std::move(program.evaluation));
+  return program;
+}
+
 class ExportedNetwork final : public Network {
  public:
   ExportedNetwork(Program program, const NamedTensors& tensors, c10::Device device)
       : Network(place_tensors(program, tensors, device), program.heads),
-        program_(std::move(program)),
+        layer_count_(std::ssize(program.training.calls)),
+        program_(fused_if_possible(std::move(program))),
         training_(program_.training, program_.torch_version, device),
         evaluation_(program_.evaluation, program_.torch_version, device) {}
 
   [[nodiscard]] std::vector<at::Tensor> train(const at::Tensor& images,
                                               const PassInputs& pass) const override {
-    return logits_of(training_, images, pass.sync);
+    return logits_of(training_, images, pass);
   }
 
-  [[nodiscard]] at::Tensor infer(const at::Tensor& images) const override {
-    return logits_of(evaluation_, images, {}).front();
+  [[nodiscard]] at::Tensor infer(const at::Tensor& images,
+                                 const kernels::KernelSet& kernels) const override {
+    return logits_of(evaluation_, images, {kernels}).front();
   }
+
+  [[nodiscard]] std::int64_t count_layers() const override { return layer_count_; }
 
  private:
   [[nodiscard]] std::vector<at::Tensor> logits_of(const Interpreter& graph,
                                                   const at::Tensor& images,
-                                                  const BatchNormSync& sync) const {
+                                                  const PassInputs& pass) const {
     Stack inputs{program_.channels_last ? images : images.contiguous()};
     for (std::size_t i = 0; i < program_.tensors.size(); ++i) inputs.emplace_back(parameters.at(i));
-    auto logits = graph.run(std::move(inputs), sync);
+    auto logits = graph.run(std::move(inputs), pass);
     for (const auto& head : logits) {
       TORCH_CHECK(head.sizes().equals({images.size(0), program_.classes}), "a batch of ",
                   images.size(0), " gives logits of the shape ", head.sizes());
@@ -53,6 +65,7 @@ class ExportedNetwork final : public Network {
     return logits;
   }
 
+  std::int64_t layer_count_;
   Program program_;
   Interpreter training_, evaluation_;
 };
@@ -62,8 +75,9 @@ void make_trial_passes(const Network& network, Shape image, c10::Device device) 
   const auto buffers = network.parameters.copy_buffers();
   const auto images =
       at::rand({1, image.height, image.width, image.channels}, device).permute({0, 3, 1, 2});
-  std::ignore = network.infer(images);
-  std::ignore = network.train(images, {});
+  const kernels::KernelSet library;
+  std::ignore = network.infer(images, library);
+  std::ignore = network.train(images, {library});
   network.parameters.restore_buffers(buffers);
 }
 

@@ -32,7 +32,7 @@ void store_results(const Call& call, Stack& stack, Stack& slots) {
 Interpreter::Interpreter(const Graph& graph, const std::string& torch_version, c10::Device device)
     : graph_(graph), device_(device) {
   for (const auto& call : graph.calls) {
-    Instruction instruction{&call, find_operator(call.op)};
+    Instruction instruction{&call, find_operator(call)};
     if (instruction.op.schema == nullptr) {
       throw std::invalid_argument(
           fmt::format("it calls {}, which LibTorch {} lacks. It was exported with PyTorch {}",
@@ -65,8 +65,7 @@ void Interpreter::bind_arguments(Instruction& instruction) const {
   }
 }
 
-void Interpreter::execute(const Instruction& instruction, Stack& slots,
-                          const BatchNormSync& sync) const {
+void Interpreter::execute(const Instruction& instruction, Stack& slots, Context context) const {
   const auto& call = *instruction.call;
   auto stack = instruction.constants;
   for (const auto& [position, argument] : instruction.variables) {
@@ -76,16 +75,20 @@ void Interpreter::execute(const Instruction& instruction, Stack& slots,
   const c10::AutoGradMode grad_mode(c10::GradMode::is_enabled() && !call.no_grad);
   const c10::impl::ExcludeDispatchKeyGuard autocast(call.no_autocast ? c10::autocast_dispatch_keyset
                                                                      : c10::DispatchKeySet());
-  instruction.op.run(stack, sync);
+  if (call.skip) context.skip = slots[call.skip->index];
+  context.activation = call.activation;
+  instruction.op.run(stack, context);
   store_results(call, stack, slots);
   for (const auto slot : call.releases) slots[slot.index] = c10::IValue();
 }
 
-std::vector<at::Tensor> Interpreter::run(Stack inputs, const BatchNormSync& sync) const {
+std::vector<at::Tensor> Interpreter::run(Stack inputs, const PassInputs& pass) const {
   auto slots = std::move(inputs);
   slots.resize(graph_.slots);
+  kernels::Layers layers(pass.kernels);
   for (const auto& instruction : instructions_) {
-    naming_the_operator(*instruction.call, [&] { execute(instruction, slots, sync); });
+    naming_the_operator(*instruction.call,
+                        [&] { execute(instruction, slots, {layers, pass.sync}); });
   }
   std::vector<at::Tensor> outputs;
   outputs.reserve(graph_.outputs.size());

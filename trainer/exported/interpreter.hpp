@@ -2,6 +2,7 @@
 
 #include "trainer/exported/operators.hpp"
 #include "trainer/exported/program.hpp"
+#include "trainer/graph/network.hpp"
 
 namespace yoke::trainer::exported {
 
@@ -13,7 +14,7 @@ class Interpreter {
   Interpreter(const Graph& graph, const std::string& torch_version, c10::Device device);
 
   /// Takes the images and the model's tensors, and returns the graph's outputs.
-  [[nodiscard]] std::vector<at::Tensor> run(Stack inputs, const BatchNormSync& sync) const;
+  [[nodiscard]] std::vector<at::Tensor> run(Stack inputs, const PassInputs& pass) const;
 
  private:
   struct Instruction {
@@ -25,7 +26,7 @@ class Interpreter {
   };
 
   void bind_arguments(Instruction& instruction) const;
-  void execute(const Instruction& instruction, Stack& slots, const BatchNormSync& sync) const;
+  void execute(const Instruction& instruction, Stack& slots, Context context) const;
 
   const Graph& graph_;
   c10::Device device_;

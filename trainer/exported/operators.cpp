@@ -1,12 +1,13 @@
 #include "trainer/exported/operators.hpp"
 
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <ATen/ops/full.h>
 #include <c10/util/generic_math.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
+
+#include "trainer/exported/own_operators.hpp"
 
 namespace yoke::trainer::exported {
 namespace {
@@ -24,31 +25,9 @@ Operator size_arithmetic(const std::string& name) {
          return c10::div_floor_integer(a, b);
        }}};
   if (!functions.contains(name)) return {};
-  return {&schema, [function = functions.at(name)](Stack& stack, const BatchNormSync& /*sync*/) {
+  return {&schema, [function = functions.at(name)](Stack& stack, const Context& /*context*/) {
             stack = {function(stack[0].toInt(), stack[1].toInt())};
           }};
-}
-
-/// The trainer's batch norm can be synchronized, and accepts a batch of one sample.
-void run_batch_norm(Stack& stack, const BatchNormSync& sync) {
-  const auto x = stack[0].toTensor();
-  const auto given_or = [&](std::size_t position, double value) {
-    if (!stack[position].isNone()) return stack[position].toTensor();
-    return at::full({x.size(1)}, value, x.options().dtype(at::kFloat));
-  };
-  const BatchNormState layer{.scale = given_or(1, 1),
-                             .shift = given_or(2, 0),
-                             .running_mean = given_or(3, 0),
-                             .running_variance = given_or(4, 1),
-                             .epsilon = stack[7].toDouble(),
-                             .momentum = stack[6].toDouble()};
-  const bool training = stack[5].toBool();
-  if (x.dim() == 4 || sync.peers == nullptr) {
-    stack = {batch_norm(x, layer, training, sync)};
-  } else {
-    const auto as_images = x.reshape({x.size(0), x.size(1), -1, 1});
-    stack = {batch_norm(as_images, layer, training, sync).reshape(x.sizes())};
-  }
 }
 
 /// LibTorch 2.11's CUDA gradient for channels last forgets the padding.
@@ -74,7 +53,8 @@ bool reaches_outside(const c10::FunctionSchema& schema) {
 
 }  // namespace
 
-Operator find_operator(const std::string& name) {
+Operator find_operator(const Call& call) {
+  const auto& name = call.op;
   if (name.starts_with("size::")) return size_arithmetic(name);
   const auto dot = std::min(name.find('.'), name.size());
   const auto overload = name.substr(std::min(dot + 1, name.size()));
@@ -84,9 +64,10 @@ Operator find_operator(const std::string& name) {
         fmt::format("it calls {}, and the trainer runs only LibTorch's tensor operators", name));
   }
   if (!handle) return {};
-  if (name == "aten::batch_norm") return {&handle->schema(), run_batch_norm};
+  const auto own = own_operator(call);
   const bool pools = name == "aten::avg_pool2d";
-  return {&handle->schema(), [op = *handle, pools](Stack& stack, const BatchNormSync& /*sync*/) {
+  return {&handle->schema(), [op = *handle, own, pools](Stack& stack, const Context& context) {
+            if (own != nullptr && own(stack, context)) return;
             if (pools) prepare_average_pool(stack);
             op.callBoxed(stack);
           }};

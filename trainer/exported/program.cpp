@@ -59,24 +59,6 @@ Argument parse_argument(const Json& given, const Slots& slots) {
   return list;
 }
 
-/// Frees each value after the last call that reads it, or at once if none does.
-void plan_releases(Graph& graph) {
-  std::vector<bool> read_later(graph.slots);
-  for (const auto output : graph.outputs) read_later[output.index] = true;
-  for (auto call = graph.calls.rbegin(); call != graph.calls.rend(); ++call) {
-    const auto meet = [&](Slot slot) {
-      if (!read_later[slot.index]) call->releases.push_back(slot);
-      read_later[slot.index] = true;
-    };
-    std::ranges::for_each(call->results, meet);
-    for (const auto& [name, argument] : call->arguments) {
-      for (const auto& item : argument.items) {
-        if (const auto* slot = std::get_if<Slot>(&item)) meet(*slot);
-      }
-    }
-  }
-}
-
 Graph parse_graph(const Json& given, const std::vector<TensorSpec>& tensors) {
   Slots slots(tensors);
   Graph graph;
@@ -171,6 +153,31 @@ Program parse_object(const Json& given) {
 
 bool Argument::reads_slots() const {
   return std::ranges::any_of(items, [](auto& item) { return std::holds_alternative<Slot>(item); });
+}
+
+std::vector<Slot> Call::inputs() const {
+  std::vector<Slot> slots;
+  for (const auto& [name, argument] : arguments) {
+    for (const auto& item : argument.items) {
+      if (const auto* slot = std::get_if<Slot>(&item)) slots.push_back(*slot);
+    }
+  }
+  if (skip) slots.push_back(*skip);
+  return slots;
+}
+
+void plan_releases(Graph& graph) {
+  std::vector<bool> read_later(graph.slots);
+  for (const auto output : graph.outputs) read_later[output.index] = true;
+  for (auto call = graph.calls.rbegin(); call != graph.calls.rend(); ++call) {
+    call->releases.clear();
+    const auto meet = [&](Slot slot) {
+      if (!read_later[slot.index]) call->releases.push_back(slot);
+      read_later[slot.index] = true;
+    };
+    std::ranges::for_each(call->results, meet);
+    std::ranges::for_each(call->inputs(), meet);
+  }
 }
 
 Program parse_program(std::string_view text) {

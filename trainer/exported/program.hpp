@@ -7,6 +7,7 @@
 // tensors follow in their order. The calls' results take the rest.
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -14,6 +15,7 @@
 
 #include "trainer/data/shape.hpp"
 #include "trainer/graph/model_parts.hpp"
+#include "trainer/kernels/calls.hpp"
 
 namespace yoke::trainer::exported {
 
@@ -40,6 +42,14 @@ struct Call {
   std::vector<Slot> results{};   ///< Each tensor of a list that it returns has a slot of its own.
   std::vector<Slot> releases{};  ///< No later call reads these.
   bool no_grad = false, no_autocast = false;
+
+  // fuse() sets these, and no file holds them.
+  bool fusable = false;        ///< A fused kernel may compute it, which can change its strides.
+  std::optional<Slot> skip{};  ///< This is added to the result, before the activation.
+  kernels::Activation activation = kernels::Activation::none;
+
+  /// Returns a slot for each time that the call reads one.
+  [[nodiscard]] std::vector<Slot> inputs() const;
 };
 
 struct Graph {
@@ -64,6 +74,9 @@ struct Program {
   std::vector<Head> heads;
   Graph training, evaluation;
 };
+
+/// Frees each value after the last call that reads it, or at once if none does.
+void plan_releases(Graph& graph);
 
 /// Throws std::invalid_argument unless every slot is filled before it is read.
 Program parse_program(std::string_view text);

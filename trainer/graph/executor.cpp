@@ -5,56 +5,65 @@
 #include <ATen/ops/avg_pool2d.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
-#include <ATen/ops/conv2d.h>
 #include <ATen/ops/dropout.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/hardtanh.h>
-#include <ATen/ops/linear.h>
-#include <ATen/ops/max_pool2d.h>
 #include <ATen/ops/selu.h>
 
-#include "trainer/kernels/cpu/layers.hpp"
+#include "trainer/kernels/layers.hpp"
 
 namespace yoke::trainer {
 namespace {
 
-/// Runs one instruction. It has an overload for each kind of layer.
+kernels::Pooling pooling_of(Window window) {
+  return {window.kernel, window.stride, window.padding, window.ceil_mode};
+}
+
+/// Runs one instruction. It has an overload for each kind of layer that can begin one.
 struct LayerCall {
+  const Instruction& instruction;
   const std::vector<at::Tensor>& values;
   const std::vector<std::size_t>& inputs;
   const LayerTensors& tensors;
   const PassInputs& pass;
-  bool training, in_place;
+  kernels::Layers& layers;
+  bool training;
+  bool in_place = instruction.in_place;
   const at::Tensor& x = values[inputs.front()];
 
   at::Tensor operator()(const Input& /*input*/) const { return x; }
 
   at::Tensor operator()(const Conv& conv) const {
-    return at::conv2d(x, tensors.weight, tensors.bias, conv.stride, conv.padding(), conv.dilation,
-                      conv.groups);
+    const kernels::Convolution shape{{conv.stride, conv.stride},
+                                     {conv.padding(), conv.padding()},
+                                     {conv.dilation, conv.dilation},
+                                     conv.groups};
+    std::optional<kernels::Pooling> pooling;
+    if (instruction.pooling) pooling = pooling_of(*instruction.pooling);
+    return layers.conv(x, tensors.weight, tensors.bias, shape, pooling, instruction.activation);
   }
 
   at::Tensor operator()(const Linear& /*linear*/) const {
-    return at::linear(x.flatten(1), tensors.weight, tensors.bias);
+    return layers.linear(x.flatten(1), tensors.weight, tensors.bias, instruction.activation);
   }
 
   at::Tensor operator()(const BatchNorm& norm) const {
     const auto& [weight, bias, running_mean, running_var] = tensors;
-    return batch_norm(x, {weight, bias, running_mean, running_var, norm.epsilon}, training,
-                      pass.sync);
+    const auto skip = instruction.skip ? values[*instruction.skip] : at::Tensor();
+    return layers.batch_norm(x, {weight, bias, running_mean, running_var, norm.epsilon}, training,
+                             pass.sync, skip, instruction.activation);
   }
 
   at::Tensor operator()(const Relu& /*relu*/) const { return in_place ? x.relu_() : x.relu(); }
   at::Tensor operator()(const Relu6& /*relu6*/) const { return at::hardtanh(x, 0, 6); }
 
   at::Tensor operator()(const Selu& /*selu*/) const {
-    return in_place ? selu_in_place(x) : at::selu(x);
+    auto y = x;
+    return in_place ? at::selu_(y) : at::selu(x);
   }
 
   at::Tensor operator()(const MaxPool& pool) const {
-    const auto& [kernel, stride, padding, ceil_mode] = pool.window;
-    if (kernel == 2 && stride == 2 && padding == 0 && !ceil_mode) return max_pool_2x2(x);
-    return at::max_pool2d(x, kernel, stride, padding, /*dilation=*/1, ceil_mode);
+    return layers.max_pool(x, pooling_of(pool.window));
   }
 
   at::Tensor operator()(const AveragePool& pool) const {
@@ -96,8 +105,9 @@ struct LayerCall {
 
   at::Tensor operator()(const Subsample& subsample) const {
     const auto extra = subsample.channels - x.size(1);
-    const auto every_other = x.slice(2, 0, {}, 2).slice(3, 0, {}, 2);
-    return at::constant_pad_nd(every_other, {0, 0, 0, 0, extra / 2, extra - extra / 2});
+    // A slice's gradient is contiguous, so it has channels last only if the indexes have.
+    const auto every_other = x.permute({0, 2, 3, 1}).slice(1, 0, {}, 2).slice(2, 0, {}, 2);
+    return at::constant_pad_nd(every_other, {extra / 2, extra - extra / 2}).permute({0, 3, 1, 2});
   }
 };
 
@@ -109,11 +119,13 @@ std::vector<at::Tensor> execute(const Plan& plan, const LayerGraph& graph,
   const bool training = plan.mode == Mode::training;
   std::vector<at::Tensor> values(graph.layers().size());
   values[0] = images;
-  for (const auto& [index, in_place, releases] : plan.instructions) {
-    const auto& layer = graph.layers()[index];
-    const LayerCall call{values, layer.inputs, tensors[index], pass, training, in_place};
-    values[index] = std::visit(call, layer.op);
-    for (const auto released : releases) values[released].reset();
+  kernels::Layers layers(pass.kernels);
+  for (const auto& instruction : plan.instructions) {
+    const auto& layer = graph.layers()[instruction.layer];
+    const LayerCall call{instruction, values, layer.inputs, tensors[instruction.layer],
+                         pass,        layers, training};
+    values[instruction.last] = std::visit(call, layer.op);
+    for (const auto released : instruction.releases) values[released].reset();
   }
   std::vector<at::Tensor> logits;
   for (const auto& output : plan.outputs) logits.push_back(values[output.layer]);

@@ -4,6 +4,7 @@
 #include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
 
+#include <algorithm>
 #include <cmath>
 #include <span>
 
@@ -81,8 +82,17 @@ class LayerNetwork final : public Network {
     return execute(training_plan_, graph_, layers_, images, pass);
   }
 
-  [[nodiscard]] at::Tensor infer(const at::Tensor& images) const override {
-    return execute(inference_plan_, graph_, layers_, images, {}).front();
+  [[nodiscard]] at::Tensor infer(const at::Tensor& images,
+                                 const kernels::KernelSet& kernels) const override {
+    return execute(inference_plan_, graph_, layers_, images, {kernels}).front();
+  }
+
+  [[nodiscard]] std::int64_t count_layers() const override { return training_plan_.count_layers(); }
+
+  [[nodiscard]] bool casts_images_first() const override {
+    return std::ranges::all_of(graph_.layers(), [](const Layer& layer) {
+      return is_one_of<Conv, Linear>(layer.op) || std::ranges::count(layer.inputs, 0U) == 0;
+    });
   }
 
   [[nodiscard]] bool reads_run_fraction() const override {

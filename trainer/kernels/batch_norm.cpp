@@ -76,7 +76,9 @@ struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
 at::Tensor batch_norm(const at::Tensor& x, const BatchNormState& layer, bool training,
                       const BatchNormSync& sync) {
   if (training && sync.peers != nullptr) {
-    return SyncBatchNorm::apply(x, layer.scale, layer.shift, layer, sync);
+    if (x.dim() == 4) return SyncBatchNorm::apply(x, layer.scale, layer.shift, layer, sync);
+    const auto as_images = x.reshape({x.size(0), x.size(1), -1, 1});
+    return batch_norm(as_images, layer, training, sync).reshape(x.sizes());
   }
   return at::batch_norm(x, layer.scale, layer.shift, layer.running_mean, layer.running_variance,
                         training && x.numel() > x.size(1), layer.momentum, layer.epsilon,

@@ -12,8 +12,9 @@ Value block(LayerGraph& g, const std::string& name, Value x, std::int64_t channe
   const bool halves = channels != x.shape.channels;
   auto y = g.relu(g.batch_norm(
       name + ".bn1", g.conv(name + ".conv1", x, {.channels = channels, .stride = halves ? 2 : 1})));
+  if (halves) x = g.subsample(x, channels);
   y = g.batch_norm(name + ".bn2", g.conv(name + ".conv2", y, {channels}));
-  return g.relu(g.add(y, halves ? g.subsample(x, channels) : x));
+  return g.relu(g.add(y, x));
 }
 
 void build(LayerGraph& g, std::int64_t classes) {

@@ -77,6 +77,12 @@ void Console::show_recipe(const Settings& settings, const Preprocessing& preproc
                   fmt::join(preprocessing.mean, ","), fmt::join(preprocessing.std, ",")));
 }
 
+void Console::show_kernels(const KernelChoice& choice) {
+  const auto names = choice.fused.empty() ? "" : "; kernels: " + join(choice.fused, ", ");
+  say(fmt::format("fused  {} of {} layers{}", choice.fused_layers,
+                  choice.fused_layers + choice.library_layers, names));
+}
+
 void Console::show_arithmetic(const Settings& settings, std::int64_t epoch_size,
                               const std::string& batch_reason) {
   const auto global = settings.global_batch;

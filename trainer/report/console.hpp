@@ -25,6 +25,7 @@ class Console {
   void show_data(const Dataset& data);
   /// Shows the settings that the manual states for a built-in model.
   void show_recipe(const Settings& settings, const Preprocessing& preprocessing);
+  void show_kernels(const KernelChoice& choice);
   void show_arithmetic(const Settings& settings, std::int64_t epoch_size,
                        const std::string& batch_reason);
   void show_resumption(const RunState& stored, const Resumption& flags);

@@ -31,7 +31,9 @@ OrderedJson results_of(const RunState& state, std::int64_t replayed_steps) {
   return {{"eval", {{"correct", score.correct}, {"total", score.total}, {"loss", loss}}},
           {"best_step", state.best_step < 0 ? OrderedJson() : OrderedJson(state.best_step)},
           {"skipped_files", skipped},
-          {"replayed_steps", replayed_steps}};
+          {"replayed_steps", replayed_steps},
+          {"kernels",
+           {{"fused", state.kernels.fused_layers}, {"library", state.kernels.library_layers}}}};
 }
 
 }  // namespace

@@ -22,11 +22,12 @@ OptimizerOptions optimizer_options(const Settings& settings) {
 }  // namespace
 
 Classifier::Classifier(World& world, const Network& network, DataLoader& loader,
-                       const Settings& settings, bool use_graph)
+                       const Settings& settings, const kernels::KernelSet& kernels, bool use_graph)
     : world_(world),
       network_(network),
       loader_(loader),
       settings_(settings),
+      kernels_(kernels),
       device_(loader.device()),
       reducer_(world, network.parameters.in_order(), settings.compress),
       optimizer_(network.parameters.named(), optimizer_options(settings)),
@@ -42,21 +43,33 @@ step::TrainStep::Hooks Classifier::hooks() {
   return {.arm_all_reduce = [this] { reducer_.arm(1); },
           .finish_all_reduce = [this](bool /*capturing*/) { reducer_.finish(); },
           .update = [this] { optimizer_.step(learning_rate_, settings_.max_gradient_norm); },
-          .clear_gradients = [this] { reducer_.clear(); }};
+          .clear_gradients =
+              [this] {
+                reducer_.disarm();
+                reducer_.clear();
+              }};
 }
 
 Classifier::Outcome Classifier::train_step(const Step& step) {
   set_inputs(step);
   const step::LossFunction loss = [this](const auto& inputs) { return micro_batch_loss(inputs); };
-  auto batch = loader_.fetch();
-  auto unreadable = batch.unreadable;
-  const bool replayable = graph_runner() != nullptr && step.regular && is_whole_everywhere(batch);
-  for (std::int64_t taken = 1; taken < step.micro_batches; ++taken) {
-    step_.accumulate(batch.tensors, loss);
-    batch = loader_.fetch();
+  std::int64_t unreadable = 0;
+  const auto fetch = [&] {
+    auto batch = loader_.fetch();
     unreadable += batch.unreadable;
+    return std::move(batch.tensors);
+  };
+  // A graph holds the whole step, so it needs all micro-batches at its start.
+  const bool may_replay = step.regular && graph_runner() && graph_runner()->failure().empty();
+  step::MicroBatches together;
+  for (std::int64_t taken = 1; taken <= step.micro_batches; ++taken) {
+    if (may_replay || taken == step.micro_batches) {
+      together.push_back(fetch());
+    } else {
+      step_.accumulate(fetch(), loss);
+    }
   }
-  return {step_.run(batch.tensors, loss, replayable), unreadable};
+  return {step_.run(together, loss, may_replay && is_whole_everywhere(unreadable)), unreadable};
 }
 
 void Classifier::set_inputs(const Step& step) {
@@ -68,16 +81,15 @@ void Classifier::set_inputs(const Step& step) {
 }
 
 /// A file that one rank cannot read changes its batch's shape, so no rank can replay that step.
-bool Classifier::is_whole_everywhere(const RawBatch& batch) {
+bool Classifier::is_whole_everywhere(std::int64_t unreadable) {
   if (!loader_.reads_files()) return true;
-  auto unreadable = batch.unreadable;
   world_.host().all_reduce({&unreadable, 1, DataType::int64}, Reduction::max, nullptr);
   return unreadable == 0;
 }
 
 step::Loss Classifier::micro_batch_loss(const step::Tensors& on_device) {
   auto* peers = settings_.sync_bn ? &world_.device() : nullptr;
-  if (!on_device.empty()) return cross_entropy(loader_.prepare(on_device), {peers});
+  if (!on_device.empty()) return cross_entropy(loader_.prepare(on_device, kernels_), {peers});
   if (peers == nullptr) return {zero_};
   // A rank with no samples must still join the collectives of synchronized batch norm.
   const auto loss = cross_entropy(loader_.noise(1), {peers, /*stand_in=*/true});
@@ -89,7 +101,7 @@ step::Loss Classifier::cross_entropy(const Batch& batch, const BatchNormSync& sy
   std::vector<at::Tensor> logits;
   {
     const Autocast autocast(device_, type_of(settings_.precision));
-    logits = network_.train(batch.images, {run_fraction_, sync});
+    logits = network_.train(batch.images, {kernels_, run_fraction_, sync});
   }
   const auto loss_of = [&](const at::Tensor& head) {
     return at::cross_entropy_loss(head.to(at::kFloat), batch.labels, {}, at::Reduction::Sum,

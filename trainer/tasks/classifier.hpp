@@ -17,7 +17,7 @@ class Classifier {
     std::int64_t micro_batches = 1;  ///< So many are taken from the loader.
     double learning_rate = 0;
     double run_fraction = 0;
-    /// Every rank has its usual number of samples, and at least one, in a single micro-batch.
+    /// Every rank has its usual number of samples, and at least one. The step may be replayed.
     bool regular = false;
   };
 
@@ -26,10 +26,10 @@ class Classifier {
     std::int64_t unreadable_samples = 0;
   };
 
-  /// `settings` is read as the run goes on. With `use_graph`, regular steps are replayed from a
-  /// CUDA graph.
+  /// `settings` and `kernels` are read as the run goes on. With `use_graph`, regular steps are
+  /// replayed from a CUDA graph.
   Classifier(World& world, const Network& network, DataLoader& loader, const Settings& settings,
-             bool use_graph);
+             const kernels::KernelSet& kernels, bool use_graph);
 
   /// Sets what each sample's loss is multiplied by. It must come before the first training step.
   void set_sample_weight(double weight) { sample_weight_.fill_(weight); }
@@ -49,7 +49,7 @@ class Classifier {
  private:
   step::TrainStep::Hooks hooks();
   void set_inputs(const Step& step);
-  bool is_whole_everywhere(const RawBatch& batch);
+  bool is_whole_everywhere(std::int64_t unreadable);
   step::Loss micro_batch_loss(const step::Tensors& on_device);
   step::Loss cross_entropy(const Batch& batch, const BatchNormSync& sync);
   std::optional<double> probe_alone(std::int64_t samples, bool precisely);
@@ -59,6 +59,7 @@ class Classifier {
   const Network& network_;
   DataLoader& loader_;
   const Settings& settings_;
+  const kernels::KernelSet& kernels_;
   c10::Device device_;
   step::Reducer reducer_;
   Optimizer optimizer_;

@@ -52,6 +52,12 @@ bool settle_cuda_graph(World& world, std::optional<bool> wanted) {
   return possible && wanted.value_or(true);
 }
 
+bool is_out_of_memory(const c10::Error& error) {
+  // cuDNN says this when no algorithm's workspace fits.
+  return dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr ||
+         error.msg().find("unable to find an engine") != std::string::npos;
+}
+
 c10::ScalarType type_of(Precision precision) {
   if (precision == Precision::bf16) return c10::kBFloat16;
   if (precision == Precision::fp16) return c10::kHalf;

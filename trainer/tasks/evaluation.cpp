@@ -25,11 +25,32 @@ bool Evaluation::for_each(const Samples& samples, const Consumer& use) const {
     const auto raw = loader.fetch();
     world.progress();
     if (raw.samples.empty()) continue;
-    const auto batch = loader.prepare(step::to_device(raw.tensors, loader.device()));
+    const auto batch = loader.prepare(step::to_device(raw.tensors, loader.device()), kernels);
     const Autocast autocast(loader.device(), type_of(precision));
-    if (!use(raw.samples, batch.labels, network.infer(batch.images).to(at::kFloat))) return false;
+    const auto logits = network.infer(batch.images, kernels).to(at::kFloat);
+    if (!use(raw.samples, batch.labels, logits)) return false;
   }
   return true;
+}
+
+double Evaluation::time_a_batch() const {
+  const at::NoGradGuard no_grad;
+  const Autocast autocast(loader.device(), type_of(precision));
+  double best = INFINITY;
+  try {
+    const auto images = loader.noise(batch_size).images;
+    for (int pass = 0; pass < 4; ++pass) {
+      const double start = seconds_now();
+      std::ignore = network.infer(images, kernels);
+      synchronize(loader.device());
+      best = std::min(best, seconds_now() - start);
+      world.progress();
+    }
+  } catch (const c10::OutOfMemoryError&) {
+    best = INFINITY;
+  }
+  world.host().all_reduce({&best, 1, DataType::float64}, Reduction::max, nullptr);
+  return best;
 }
 
 Evaluation::Result Evaluation::score(const Samples& samples,

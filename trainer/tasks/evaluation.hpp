@@ -17,11 +17,16 @@ struct Evaluation {
   World& world;
   const Network& network;
   DataLoader& loader;
+  const kernels::KernelSet& kernels;
   std::int64_t batch_size = 1;
   Precision precision = Precision::fp32;
 
   /// Hands each of this rank's batches to `use`. It gives up, and returns false, once `use` does.
   [[nodiscard]] bool for_each(const Samples& samples, const Consumer& use) const;
+
+  /// Collective: returns the seconds that the slowest rank takes for a batch of noise, or infinity
+  /// if that does not fit.
+  [[nodiscard]] double time_a_batch() const;
 
   /// It is the same on all ranks. There is no score after a failure or an interruption.
   struct Result {

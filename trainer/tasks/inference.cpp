@@ -11,6 +11,7 @@
 #include "trainer/tasks/device.hpp"
 #include "trainer/tasks/evaluation.hpp"
 #include "trainer/tasks/model_choice.hpp"
+#include "trainer/tasks/precision.hpp"
 #include "trainer/tasks/scoring_data.hpp"
 #include "trainer/tasks/training_data.hpp"
 #include "trainer/tasks/weights_source.hpp"
@@ -59,6 +60,13 @@ Precision precision_for(World& world, c10::Device device, const Options& options
     return settle_stored_precision(world, device, *weights.precision);
   }
   return settle_precision(world, device, options.precision);
+}
+
+/// Unless the flag says otherwise, a run's weights get the kernels that they were validated with.
+KernelChooser::Request kernel_request(const Options& options, const Weights& weights) {
+  KernelChooser::Request request{options.kernels, weights.kernels};
+  if (!options.flags.contains("kernels")) request.stored.mode = name_of(options.kernels);
+  return request;
 }
 
 std::string describe_use(const Weights& weights, const ModelChoice& model, Precision precision) {
@@ -119,8 +127,10 @@ void infer(World& world, const Options& options) {
                                               weights.source, card.classes.size()));
     }
   });
-  const auto precision = precision_for(world, device, options, weights);
-  console.warn(describe_use(weights, model, precision));
+  auto precision = precision_for(world, device, options, weights);
+  const bool measures = options.precision == Precision::automatic && !weights.precision &&
+                        is_worth_measuring(device, precision);
+  if (!measures) console.warn(describe_use(weights, model, precision));
   auto data = options.evaluate ? open_for_scoring(world, options, card, weights.source)
                                : open_images(world, {options.predict, 0, 0, card.preprocessing, 0});
   show_data_warnings(console, data);
@@ -128,9 +138,16 @@ void infer(World& world, const Options& options) {
 
   world.progress(options.evaluate ? "evaluation" : "prediction", 0);
   DataLoader loader(world, data, card.preprocessing, device, 0);
-  const Evaluation evaluation{
-      world, *network, loader,
-      options.micro_batch.value_or(options.batch_per_gpu.value_or(default_batch)), precision};
+  KernelChooser chooser(world, console, *network, loader, kernel_request(options, weights));
+  if (measures) {
+    precision = faster_precision(chooser, data.shape, [&](Precision tried, auto samples) {
+      return Evaluation{world, *network, loader, chooser.kernels(), samples, tried}.time_a_batch();
+    });
+    console.warn(describe_use(weights, model, precision));
+  }
+  const auto batch = options.micro_batch.value_or(options.batch_per_gpu.value_or(default_batch));
+  chooser.choose(precision, std::min(batch, std::ssize(data.eval)));
+  const Evaluation evaluation{world, *network, loader, chooser.kernels(), batch, precision};
   if (options.evaluate) {
     const auto result = evaluation.score(data.eval, [&] { return world.stop_signal() != 0; });
     world.together([&] {

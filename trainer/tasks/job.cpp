@@ -4,7 +4,8 @@
 //     the model's recipe and the precision
 //     the data, which gives the network its input shape and classes
 //     the network, its weights and the optimizer's state
-//     the batch size, which is probed on that network, and from it the learning rate
+//     on CPUs, whether bf16 is faster for that network
+//     the batch size, which is probed with the kernels that suit it, and from it the learning rate
 
 #include "trainer/tasks/job.hpp"
 
@@ -16,6 +17,7 @@
 #include "trainer/tasks/checkpoint.hpp"
 #include "trainer/tasks/data_history.hpp"
 #include "trainer/tasks/device.hpp"
+#include "trainer/tasks/precision.hpp"
 #include "trainer/tasks/same_run.hpp"
 #include "trainer/tasks/training_data.hpp"
 #include "trainer/tasks/weights_source.hpp"
@@ -72,6 +74,7 @@ TrainingJob::TrainingJob(World& joined, Options given)
   });
   for (const auto& parameter : network->parameters.in_order()) broadcast(world.device(), parameter);
   if (previous) restore_training_state(*this, stored, previous->state.world_size);
+  if (precision_is_open_) measure_precision();
   const auto batch_reason = settle_batch(previous);
   if (model.file && !options.dry_run) keep_copy(*model.file);
 
@@ -85,6 +88,7 @@ TrainingJob::TrainingJob(World& joined, Options given)
     console.say("init   " + describe(*start) + (new_head ? head : ""));
   }
   if (model.file) console.show_recipe(state.settings, state.card.preprocessing);
+  console.show_kernels(state.kernels);
   console.show_arithmetic(state.settings, epoch_size(), batch_reason);
   console.say("out    " + checkpointer.path().string());
   if (previous) console.show_resumption(previous->state, previous->flags);
@@ -125,6 +129,7 @@ void TrainingJob::settle_model(const ModelChoice& model,
         settle_stored_precision(world, device, previous->state.settings.precision);
   } else {
     state.settings.precision = settle_precision(world, device, options.precision);
+    precision_is_open_ = options.precision == Precision::automatic;
   }
   state.flags = run_flags(options.flags);
   state.world_size = world.size();
@@ -137,7 +142,14 @@ bool TrainingJob::build_network(const ModelChoice& model, std::optional<Weights>
   try {
     network = model.build(state.card.preprocessing.shape, std::ssize(data.classes), device);
     loader.emplace(world, data, state.card.preprocessing, device, options.seed);
-    classifier.emplace(world, *network, *loader, settings, use_graph);
+    chooser.emplace(world, console, *network, *loader,
+                    KernelChooser::Request{.mode = options.kernels,
+                                           .stored = state.kernels,
+                                           .training = true,
+                                           .use_graph = use_graph,
+                                           .sync_bn = settings.sync_bn,
+                                           .augment = settings.augment});
+    classifier.emplace(world, *network, *loader, settings, chooser->kernels(), use_graph);
   } catch (const c10::OutOfMemoryError&) {
     throw std::invalid_argument(fmt::format("{} does not fit in {} MiB; {}, or use a smaller model",
                                             settings.model, device_memory_limit() >> 20,
@@ -149,16 +161,31 @@ bool TrainingJob::build_network(const ModelChoice& model, std::optional<Weights>
   return load_weights(*start, *network, settings.model, new_classes);
 }
 
+void TrainingJob::measure_precision() {
+  auto& precision = state.settings.precision;
+  if (!is_worth_measuring(device, precision)) return;
+  precision = faster_precision(*chooser, data.shape, [&](Precision tried, auto samples) {
+    precision = tried;
+    return classifier->probe_batch(samples, /*precisely=*/true).value_or(INFINITY);
+  });
+}
+
 /// Returns why the batch is what it is, if that needs saying.
 std::string TrainingJob::settle_batch(const std::optional<PreviousRun>& previous) {
   world.progress("sizing the batch", state.train.step);
   const BatchProbe probe = [&](std::int64_t samples, bool precisely) -> std::optional<double> {
     if (options.dry_run && !options.auto_batch) return 0;
+    // Whether a batch fits depends on its kernels. Batches that are only timed keep the last ones.
+    if (!precisely) chooser->choose(state.settings.precision, samples);
     return classifier->probe_batch(samples, precisely);
   };
   auto& settings = state.settings;
   auto reason = settle_batch_and_learning_rate(world, settings, options, recipe, epoch_size(),
                                                previous, probe);
+  if (!options.dry_run) {
+    chooser->choose(settings.precision, settings.micro_batch);
+    state.kernels = chooser->choice();
+  }
   const bool new_batch = !previous || previous->flags.new_batch;
   if (new_batch && settings.global_batch > recipe.safe_batch) {
     console.warn(fmt::format(

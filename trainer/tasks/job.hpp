@@ -6,6 +6,7 @@
 #include "runtime/training/sharding.hpp"
 #include "trainer/report/console.hpp"
 #include "trainer/tasks/classifier.hpp"
+#include "trainer/tasks/kernel_chooser.hpp"
 #include "trainer/tasks/model_choice.hpp"
 #include "trainer/tasks/previous_run.hpp"
 
@@ -33,6 +34,7 @@ class TrainingJob {
   Dataset data;
   std::unique_ptr<Network> network;
   std::optional<DataLoader> loader;
+  std::optional<KernelChooser> chooser;
   std::optional<Classifier> classifier;
   std::optional<training::BatchSharding> sharding;
 
@@ -42,8 +44,11 @@ class TrainingJob {
   /// Returns whether the network has a new head, in place of the one in `start`.
   bool build_network(const ModelChoice& model, std::optional<Weights>& start, bool use_graph);
   void keep_copy(const ExportedFile& file);
+  void measure_precision();
   std::string settle_batch(const std::optional<PreviousRun>& previous);
   void warn_of_settings();
+
+  bool precision_is_open_ = false;  ///< It is auto, and no run has settled it.
 };
 
 /// Trains to the end of the run, or to a stop.

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "trainer/tasks/classifier.hpp"
-#include "yoke/torch/device.hpp"
+#include "trainer/tasks/device.hpp"
 
 namespace yoke::trainer {
 
@@ -32,8 +32,7 @@ std::optional<double> Classifier::probe_alone(std::int64_t samples, bool precise
   } catch (const c10::OutOfMemoryError&) {
     seconds.reset();
   } catch (const c10::Error& error) {
-    // cuDNN says this when no algorithm's workspace fits.
-    if (samples == 1 || error.msg().find("unable to find an engine") == std::string::npos) throw;
+    if (samples == 1 || !is_out_of_memory(error)) throw;
   }
   reducer_.clear();
   parameters.restore_buffers(buffers);

@@ -18,6 +18,9 @@
 namespace yoke::trainer {
 namespace {
 
+/// A graph has a copy of the passes for each micro-batch, and holds all their pixels.
+constexpr std::int64_t most_micro_batches_in_graph = 64;
+
 class TrainingLoop : private training::RunCallbacks {
  public:
   explicit TrainingLoop(TrainingJob& job)
@@ -67,7 +70,10 @@ class TrainingLoop : private training::RunCallbacks {
       const auto own = std::span(order).subspan(position + first, count);
       micro_batches_.push_back(append_micro_batches(batches, own, settings_.micro_batch));
     }
-    job_.loader->start(std::move(batches), settings_.augment, train_.epoch);
+    // A graph takes all of a step's micro-batches at its start.
+    const bool replays = classifier_.graph_runner() != nullptr && fits_a_graph() && !graph_lost_;
+    job_.loader->start(std::move(batches), settings_.augment, train_.epoch,
+                       replays && !micro_batches_.empty() ? micro_batches_.front() : 1);
     // The sync interval has begun, but this work is no part of its first training step.
     classifier_.timeline().start();
   }
@@ -81,14 +87,16 @@ class TrainingLoop : private training::RunCallbacks {
         .micro_batches = micro_batches_.front(),
         .learning_rate = schedule.rate_after(done),
         .run_fraction = static_cast<double>(done) / static_cast<double>(schedule.total_samples),
-        .regular = batch == settings_.global_batch && sharding_.smallest() > 0 && !accumulates()};
+        .regular = batch == settings_.global_batch && sharding_.smallest() > 0 && fits_a_graph()};
     micro_batches_.pop_front();
     const auto outcome = classifier_.train_step(step);
     losses_.push_back(outcome.loss);
     return {.learning_rate = step.learning_rate, .unreadable_samples = outcome.unreadable_samples};
   }
 
-  [[nodiscard]] bool accumulates() const { return sharding_.largest() > settings_.micro_batch; }
+  [[nodiscard]] bool fits_a_graph() const {
+    return sharding_.largest() <= most_micro_batches_in_graph * settings_.micro_batch;
+  }
 
   void rebalance() {
     const auto most = settings_.sync_bn ? settings_.micro_batch : settings_.global_batch;
@@ -102,7 +110,11 @@ class TrainingLoop : private training::RunCallbacks {
     const auto& statistics = job_.network->parameters.statistics();
     const auto own_statistics = statistics.clone();
     statistics.copy_(common_statistics(job_));
-    const Evaluation evaluation{world_, *job_.network, *job_.loader, settings_.micro_batch,
+    const Evaluation evaluation{world_,
+                                *job_.network,
+                                *job_.loader,
+                                job_.chooser->kernels(),
+                                settings_.micro_batch,
                                 settings_.precision};
     const auto [score, failure, interrupted, overflowed] =
         evaluation.score(job_.data.eval, [&] { return controller_.wants_stop(); });
@@ -149,12 +161,15 @@ class TrainingLoop : private training::RunCallbacks {
     const auto* runner = classifier_.graph_runner();
     if (runner == nullptr || graph_lost_) return;
     const auto& failure = runner->failure();
-    if (!failure.empty() && job_.options.cuda_graph.value_or(false)) {
+    // A step accumulates for lack of memory, so even --cuda-graph on lets it do without a graph.
+    const bool accumulates = sharding_.largest() > settings_.micro_batch;
+    if (!failure.empty() && job_.options.cuda_graph.value_or(false) && !accumulates) {
       controller_.fail(failure + ". Use --cuda-graph auto or off", 1);
     }
-    graph_lost_ = !failure.empty() || accumulates();
+    graph_lost_ = !failure.empty() || !fits_a_graph();
     if (!graph_lost_) return;
-    say(failure.empty() ? "graph  none while a rank accumulates gradients over micro-batches"
+    say(failure.empty() ? fmt::format("graph  none while a rank's step has over {} micro-batches",
+                                      most_micro_batches_in_graph)
                         : "graph  none, as " + failure);
   }
 

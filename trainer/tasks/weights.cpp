@@ -15,6 +15,7 @@ namespace {
 constexpr auto card_key = "yoke";
 constexpr auto step_key = "yoke_step";
 constexpr auto precision_key = "yoke_precision";
+constexpr auto kernels_key = "yoke_kernels";
 
 std::vector<std::string> names_of(const NamedTensors& tensors) {
   std::vector<std::string> names;
@@ -40,7 +41,8 @@ std::map<std::string, std::string> weights_metadata(const RunState& state) {
   return {{"format", "pt"},
           {card_key, to_text(state.card)},
           {step_key, std::to_string(state.train.step)},
-          {precision_key, name_of(state.settings.precision)}};
+          {precision_key, name_of(state.settings.precision)},
+          {kernels_key, to_text(state.kernels)}};
 }
 
 Weights decode_weights(const std::string& source, TensorFile file) {
@@ -48,6 +50,7 @@ Weights decode_weights(const std::string& source, TensorFile file) {
   if (file.metadata.contains(card_key)) weights.card = parse_card(file.metadata[card_key]);
   weights.step = to_count(file.metadata[step_key]);
   weights.precision = precision_named(file.metadata[precision_key]);
+  weights.kernels = parse_kernel_choice(file.metadata[kernels_key]);
   return weights;
 }
 

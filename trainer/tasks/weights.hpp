@@ -10,10 +10,11 @@ namespace yoke::trainer {
 struct Weights {
   std::string source;  ///< Messages name this.
   NamedTensors tensors;
-  // Published weights have none of these three.
+  // Published weights have none of these four.
   std::optional<ModelCard> card{};
   std::optional<std::int64_t> step{};
   std::optional<Precision> precision{};
+  KernelChoice kernels{};
   std::vector<std::string> notes{};  ///< These say how the tensors were renamed.
 };
 

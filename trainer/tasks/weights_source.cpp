@@ -24,6 +24,7 @@ Weights weights_of_checkpoint(World& world, const Checkpoint& checkpoint, const 
     const auto state = parse_state(checkpoint.state, folder);
     weights.card = state.card;
     weights.precision = state.settings.precision;
+    weights.kernels = state.kernels;
   });
   return weights;
 }

@@ -94,7 +94,7 @@ ModuleStep::Result ModuleStep::run(const step::Tensors& inputs,
   const bool replayable = graph_stream_ && !gave_up_ && batch.may_replay && prepare_replay(inputs);
   const auto own_inputs = staged(inputs, replica_.device());
   Result result;
-  on_graph_stream([&] { result.loss = step_.run(own_inputs, mean_loss, replayable); });
+  on_graph_stream([&] { result.loss = step_.run({own_inputs}, mean_loss, replayable); });
   if (!replayable) return result;
 
   const auto& runner = *step_.graph_runner();

@@ -26,20 +26,20 @@ bool can_use_cuda_graphs(World& world) {
 CudaGraphRunner::CudaGraphRunner(World& world, Timeline& timeline, c10::Device device)
     : world_(world), timeline_(timeline), device_(device) {}
 
-at::Tensor CudaGraphRunner::run(const Tensors& inputs, const Step& step,
+at::Tensor CudaGraphRunner::run(const MicroBatches& inputs, const Step& step,
                                 const std::function<void()>& undo) {
   if (eager_steps_ == eager_steps_before_capture && !graph_ && failure_.empty()) {
     capture(inputs, step);
     if (!graph_) undo();
   }
   if (!graph_) {
-    const auto on_device = to_device(inputs, device_);
-    timeline_.end(Phase::data);
     eager_steps_ = std::min(eager_steps_ + 1, eager_steps_before_capture);
-    return step(on_device, /*capturing=*/false);
+    return step(inputs, /*capturing=*/false);
   }
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    graph_inputs_[i].copy_(inputs[i], /*non_blocking=*/true);
+  for (std::size_t batch = 0; batch < inputs.size(); ++batch) {
+    for (std::size_t i = 0; i < inputs[batch].size(); ++i) {
+      graph_inputs_[batch][i].copy_(inputs[batch][i], /*non_blocking=*/true);
+    }
   }
   timeline_.end(Phase::data);
   graph_->replay(world_.device());
@@ -47,20 +47,27 @@ at::Tensor CudaGraphRunner::run(const Tensors& inputs, const Step& step,
   return graph_loss_.clone();
 }
 
-void CudaGraphRunner::capture(const Tensors& inputs, const Step& step) {
-  // Each replay writes over these, so they must not be the caller's own.
-  for (const auto& input : inputs) {
-    graph_inputs_.push_back(input.to(device_, /*non_blocking=*/true, /*copy=*/true));
-  }
+void CudaGraphRunner::capture(const MicroBatches& inputs, const Step& step) {
   // The graph must not read casts that were cached before it, and no eager step those that it has
   // only recorded.
   at::autocast::clear_cache();
   std::string failure;
   try {
+    // Each replay writes over these, so they must not be the caller's own.
+    for (const auto& batch : inputs) {
+      auto& copies = graph_inputs_.emplace_back();
+      for (const auto& input : batch) {
+        copies.push_back(input.to(device_, /*non_blocking=*/true, /*copy=*/true));
+      }
+    }
     graph_.emplace(timeline_, [&] { graph_loss_ = step(graph_inputs_, /*capturing=*/true); });
   } catch (const CaptureError& error) {
-    failure =
-        fmt::format("rank {} cannot capture the training step: {}", world_.rank(), error.what());
+    failure = error.what();
+  } catch (const c10::OutOfMemoryError&) {
+    failure = "its inputs do not fit in memory all at once";
+  }
+  if (!failure.empty()) {
+    failure = fmt::format("rank {} cannot capture the training step: {}", world_.rank(), failure);
   }
   at::autocast::clear_cache();
   for (const auto& theirs : world_.gather(failure)) {

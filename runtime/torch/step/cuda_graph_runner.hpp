@@ -12,6 +12,7 @@
 namespace yoke::step {
 
 using Tensors = std::vector<at::Tensor>;
+using MicroBatches = std::vector<Tensors>;
 
 /// Returns the tensors on `device`, without waiting for it.
 Tensors to_device(const Tensors& tensors, c10::Device device);
@@ -24,14 +25,14 @@ bool can_use_cuda_graphs(World& world);
 /// stay eager.
 class CudaGraphRunner {
  public:
-  /// Takes its inputs on the device, and returns the loss. While `capturing`, the device runs
+  /// Returns the loss. While `capturing`, its inputs are on the device already, the device runs
   /// nothing, and the step must make no collective call on the host.
-  using Step = std::function<at::Tensor(const Tensors& inputs, bool capturing)>;
+  using Step = std::function<at::Tensor(const MicroBatches& inputs, bool capturing)>;
 
   CudaGraphRunner(World& world, Timeline& timeline, c10::Device device);
 
   /// Collective. `undo` clears what a capture that failed half way has left behind.
-  at::Tensor run(const Tensors& inputs, const Step& step, const std::function<void()>& undo);
+  at::Tensor run(const MicroBatches& inputs, const Step& step, const std::function<void()>& undo);
 
   /// Collective: drops the graph and warms up anew, because the step is about to change.
   void reset();
@@ -42,7 +43,7 @@ class CudaGraphRunner {
   [[nodiscard]] const std::string& failure() const { return failure_; }
 
  private:
-  void capture(const Tensors& inputs, const Step& step);
+  void capture(const MicroBatches& inputs, const Step& step);
 
   World& world_;
   Timeline& timeline_;
@@ -50,7 +51,7 @@ class CudaGraphRunner {
   int eager_steps_ = 0;
   std::int64_t replays_ = 0;
   std::string failure_;
-  Tensors graph_inputs_;
+  MicroBatches graph_inputs_;
   std::optional<StepGraph> graph_;
   at::Tensor graph_loss_;
 };

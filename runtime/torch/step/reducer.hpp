@@ -29,6 +29,8 @@ class Reducer {
   void arm(double weight);
   /// Collective: afterwards each parameter's grad() is the sum over the ranks.
   void finish();
+  /// Takes back arm(), after a capture that failed before finish().
+  void disarm() { armed_ = false; }
   void clear();
   /// Makes each grad() the result of the last all-reduce, which a graph's replay does not do.
   void expose_gradients();

@@ -3,6 +3,13 @@
 #include <utility>
 
 namespace yoke::step {
+namespace {
+
+at::Tensor plus(const at::Tensor& sum, const at::Tensor& loss) {
+  return sum.defined() ? sum.add(loss) : loss;
+}
+
+}  // namespace
 
 at::Tensor forward_backward(const LossFunction& loss, const Tensors& inputs) {
   auto [reported, objective, gradient] = loss(inputs);
@@ -17,18 +24,15 @@ TrainStep::TrainStep(World& world, c10::Device device, Timeline& timeline, Hooks
 }
 
 void TrainStep::accumulate(const Tensors& inputs, const LossFunction& loss) {
-  add_loss(compute(copy_in(inputs), loss));
+  step_loss_ = plus(step_loss_, compute(copy_in(inputs), loss));
 }
 
-at::Tensor TrainStep::run(const Tensors& inputs, const LossFunction& loss, bool replayable) {
-  if (graph_runner_ && replayable) {
-    const auto whole_step = [&](const Tensors& on_device, bool capturing) {
-      return finish(on_device, loss, capturing);
-    };
-    return graph_runner_->run(inputs, whole_step, hooks_.clear_gradients);
-  }
-  add_loss(finish(copy_in(inputs), loss, /*capturing=*/false));
-  return std::exchange(step_loss_, at::Tensor());
+at::Tensor TrainStep::run(const MicroBatches& inputs, const LossFunction& loss, bool replayable) {
+  if (!graph_runner_ || !replayable) return finish(inputs, loss, /*capturing=*/false);
+  const auto whole_step = [&](const MicroBatches& batches, bool capturing) {
+    return finish(batches, loss, capturing);
+  };
+  return graph_runner_->run(inputs, whole_step, hooks_.clear_gradients);
 }
 
 Tensors TrainStep::copy_in(const Tensors& inputs) {
@@ -44,9 +48,13 @@ at::Tensor TrainStep::compute(const Tensors& on_device, const LossFunction& loss
   return reported;
 }
 
-at::Tensor TrainStep::finish(const Tensors& on_device, const LossFunction& loss, bool capturing) {
-  hooks_.arm_all_reduce();
-  auto reported = compute(on_device, loss);
+at::Tensor TrainStep::finish(const MicroBatches& inputs, const LossFunction& loss, bool capturing) {
+  auto reported = std::exchange(step_loss_, at::Tensor());
+  for (const auto& batch : inputs) {
+    const auto on_device = capturing ? batch : copy_in(batch);
+    if (&batch == &inputs.back()) hooks_.arm_all_reduce();
+    reported = plus(reported, compute(on_device, loss));
+  }
   hooks_.finish_all_reduce(capturing);
   timeline_.end(Phase::exchange);
   if (hooks_.update) {
@@ -55,10 +63,6 @@ at::Tensor TrainStep::finish(const Tensors& on_device, const LossFunction& loss,
     timeline_.end(Phase::update);
   }
   return reported;
-}
-
-void TrainStep::add_loss(const at::Tensor& loss) {
-  step_loss_ = step_loss_.defined() ? step_loss_.add(loss) : loss;
 }
 
 }  // namespace yoke::step

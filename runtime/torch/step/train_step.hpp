@@ -3,8 +3,8 @@
 // One training step, over a list of tensors and a loss function. The trainer and
 // DataParallel::train_step() both run on it.
 //
-//     accumulate(), for each micro-batch but the last:  copy in, forward, backward
-//     run(), for the last one:  copy in, arm, forward, backward, all-reduce, update
+//     for each micro-batch but the last:  copy in, forward, backward
+//     for the last one:  copy in, arm, forward, backward, all-reduce, update
 //
 // It ends each Phase on the timeline, and nothing in it waits for the device.
 //
@@ -50,10 +50,11 @@ class TrainStep {
   /// Adds the gradients of a micro-batch that is not the step's last.
   void accumulate(const Tensors& inputs, const LossFunction& loss);
 
-  /// Collective: finishes the step, and returns the sum of its micro-batches' reported losses.
-  /// `replayable` must be the same on all ranks. It promises a single micro-batch, and the same
-  /// shapes and work as in the last replayable step, unless the graph runner was reset since.
-  at::Tensor run(const Tensors& inputs, const LossFunction& loss, bool replayable);
+  /// Collective: finishes the step with one micro-batch or more, and returns the sum of all its
+  /// reported losses. `replayable` must be the same on all ranks. It promises that accumulate() was
+  /// not called, and the same shapes and work as in the last replayable step, unless the graph
+  /// runner was reset since.
+  at::Tensor run(const MicroBatches& inputs, const LossFunction& loss, bool replayable);
 
   /// Returns null if no graph is used.
   CudaGraphRunner* graph_runner() { return graph_runner_ ? &*graph_runner_ : nullptr; }
@@ -61,8 +62,7 @@ class TrainStep {
  private:
   Tensors copy_in(const Tensors& inputs);
   at::Tensor compute(const Tensors& on_device, const LossFunction& loss);
-  at::Tensor finish(const Tensors& on_device, const LossFunction& loss, bool capturing);
-  void add_loss(const at::Tensor& loss);
+  at::Tensor finish(const MicroBatches& inputs, const LossFunction& loss, bool capturing);
 
   World& world_;
   c10::Device device_;
