@@ -6,6 +6,7 @@
 #include <cctype>
 #include <cerrno>
 #include <charconv>
+#include <cmath>
 #include <iterator>
 #include <sstream>
 
@@ -62,6 +63,15 @@ std::optional<int> to_count(std::string_view text) {
 
 std::string counted(std::size_t count, std::string_view noun) {
   return std::to_string(count) + ' ' + std::string(noun) + (count == 1 ? "" : "s");
+}
+
+std::string duration_text(double seconds) {
+  constexpr std::int64_t minute = 60, hour = 60 * minute, day = 24 * hour;
+  const auto time = static_cast<std::int64_t>(std::ceil(std::clamp(seconds, 0.0, 1e15)));
+  if (time < minute) return fmt::format("{}s", time);
+  if (time < hour) return fmt::format("{}m{:02}s", time / minute, time % minute);
+  if (time < day) return fmt::format("{}h{:02}m", time / hour, time % hour / minute);
+  return fmt::format("{}d{:02}h", time / day, time % day / hour);
 }
 
 std::optional<std::string> read_file(const std::string& path) {

@@ -23,6 +23,9 @@ std::optional<int> to_count(std::string_view text);
 /// Formats a count with its noun, as in "1 core" or "2 cores".
 std::string counted(std::size_t count, std::string_view noun);
 
+/// Formats a time as in "45s", "3m20s", "2h05m" or "3d04h".
+std::string duration_text(double seconds);
+
 /// Returns a file's contents, or nothing, with errno set, if it cannot be read to its end.
 std::optional<std::string> read_file(const std::string& path);
 

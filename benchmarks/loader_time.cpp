@@ -1,9 +1,11 @@
-// loader_time FOLDER: feeds two epochs of an image folder to no model, as the trainer would feed
-// resnet50, and prints the times as JSON.
+// loader_time DATA [--start-up]: feeds two epochs of image files to no model, as the trainer would
+// feed resnet50, and prints rank 0's times as JSON. With --start-up, it only opens the data.
 
 #include <fmt/ranges.h>
+#include <sys/resource.h>
 
 #include "trainer/data/data_loader.hpp"
+#include "trainer/kernels/device_backend.hpp"
 #include "trainer/models/recipe.hpp"
 #include "yoke/telemetry.hpp"
 #include "yoke/torch/device.hpp"
@@ -14,6 +16,9 @@ using namespace yoke;
 using namespace yoke::trainer;
 
 double images_per_second(DataLoader& loader, const Dataset& data, std::int64_t epoch) {
+  auto cache = Cache::of_user("kernels");
+  const kernels::KernelSet fused{{kernels::Kernel::images},
+                                 kernels::open_backend(loader.device(), at::kFloat, cache)};
   const double start = seconds_now();
   std::deque<Samples> batches;
   auto left = append_micro_batches(
@@ -21,28 +26,40 @@ double images_per_second(DataLoader& loader, const Dataset& data, std::int64_t e
   loader.start(std::move(batches), imagenet_recipe.augment, epoch);
   double images = 0;
   for (; left > 0; --left) {
-    images += static_cast<double>(loader.prepare(loader.fetch().tensors, {}).images.size(0));
+    images += static_cast<double>(loader.prepare(loader.fetch().tensors, fused).images.size(0));
   }
   return images / (seconds_now() - start);
 }
 
-int time_loader(World& world, const std::string& folder) {
+double peak_megabytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<double>(usage.ru_maxrss) * 1024 / 1e6;
+}
+
+int time_loader(World& world, const std::string& folder, bool only_start_up) {
   const auto device = prepare_device(world);
   const auto preprocessing = imagenet_preprocessing(imagenet_recipe.image_size, true);
+  const double megabytes_before = peak_megabytes();
   const double start = seconds_now();
   const auto data = open_dataset(world, {folder, 0, 0, preprocessing, {}});
   const double start_up = seconds_now() - start;
+  const double megabytes = peak_megabytes() - megabytes_before;
   DataLoader loader(world, data, preprocessing, device, 0);
-  const std::vector rates{images_per_second(loader, data, 0), images_per_second(loader, data, 1)};
-  fmt::print(R"({{"start_up_seconds": [{}], "images_per_second": {}}})"
+  std::vector<double> rates;
+  for (int epoch = 0; epoch < 2 && !only_start_up; ++epoch) {
+    rates.push_back(images_per_second(loader, data, epoch));
+  }
+  if (world.rank() != 0) return 0;
+  fmt::print(R"({{"start_up_seconds": [{}], "start_up_megabytes": [{}], "images_per_second": {}}})"
              "\n",
-             start_up, rates);
+             start_up, megabytes, rates);
   return 0;
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  return argc != 2 ? 2
-                   : run({Device::cpu}, [&](World& world) { return time_loader(world, argv[1]); });
+  if (argc < 2) return 2;
+  return run({Device::cpu}, [&](World& world) { return time_loader(world, argv[1], argc > 2); });
 }

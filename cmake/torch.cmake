@@ -1,6 +1,6 @@
 # This file defines the target torch, and the targets cudart, nccl, nvrtc and torch_cuda if their
-# libraries are found. The libraries are linked directly, because PyTorch's own CMake package refuses a CUDA
-# build on a machine without the toolkit.
+# libraries are found. The libraries are linked directly, because PyTorch's own CMake package
+# refuses a CUDA build on a machine without the toolkit.
 
 # A PyTorch wheel keeps CUDA in packages beside it. Those packages are searched first, because a
 # process must load only one copy of each library, the one that LibTorch uses.

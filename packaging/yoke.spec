@@ -23,7 +23,7 @@ Source0:        %{name}-%{version}.tar.gz
 BuildRequires:  cmake >= 3.22, gcc-c++ >= 12, libstdc++-static, ninja-build, slurm, slurm-devel
 BuildRequires:  boost-devel, fmt-devel, hwloc-devel, json-devel, pmix-devel, ucx-devel, zlib-devel
 %{?torch:BuildRequires: highway-devel, libarchive-devel, libexif-devel}
-%{?torch:BuildRequires: libjpeg-turbo-devel, libpng-devel, libwebp-devel}
+%{?torch:BuildRequires: libjpeg-turbo-devel, libpng-devel, libwebp-devel, libtiff-devel}
 # Slurm loads only plugins of its own release.
 Requires:       slurm >= %{slurm_release}, slurm < %{slurm_release}.999
 Recommends:     libyoke

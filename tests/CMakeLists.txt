@@ -53,13 +53,14 @@ else()
     unit/stored_state_test.cpp unit/discover_test.cpp unit/doctor_test.cpp unit/fuzz_test.cpp
     unit/gpus_test.cpp unit/plan_test.cpp unit/request_test.cpp
     unit/spreadsheet_test.cpp unit/layout_test.cpp unit/verdict_test.cpp unit/watch_test.cpp
-    unit/wrapped_test.cpp unit/kernel_cache_test.cpp unit/norm_kernels_test.cpp
-    unit/window_kernels_test.cpp)
+    unit/wrapped_test.cpp unit/cache_test.cpp unit/norm_kernels_test.cpp
+    unit/window_kernels_test.cpp unit/label_table_test.cpp)
   add_library(cuda_on_cpu STATIC programs/cuda_on_cpu.cpp)
   target_compile_options(cuda_on_cpu PRIVATE -O0 -fno-strict-aliasing -Wno-unknown-pragmas)
   target_link_libraries(cuda_on_cpu PUBLIC trainer_kernels)
   target_link_libraries(unit_tests
-    PRIVATE cuda_on_cpu trainer_core trainer_models yoke_torch_formats yoke_tools yoke_watch ZLIB::ZLIB)
+    PRIVATE cuda_on_cpu trainer_core trainer_models yoke_torch_formats yoke_tools yoke_watch
+      ZLIB::ZLIB)
 endif()
 set_target_properties(unit_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 7)
 if(Catch2_VERSION VERSION_LESS 3)

@@ -10,6 +10,7 @@ constexpr auto usage = R"(Usage: yoke COMMAND [OPTION...]
 
   plan    show which GPU, cores, memory and NIC each rank would get
   doctor  check this node, or a job step's nodes, for faults that make GPU jobs fail or run slowly
+  status  show how far each run has come, and whether it is alive
   report  print the verdict on runs, and write them up as one HTML page
   scale   measure how a run scales, and say how many GPUs to ask for
 
@@ -21,6 +22,7 @@ int run(const yoke::Words& arguments) {
   using namespace yoke::tools;
   const std::map<std::string, decltype(&plan_command)> commands{{"plan", plan_command},
                                                                 {"doctor", doctor_command},
+                                                                {"status", status_command},
                                                                 {"report", report_command},
                                                                 {"scale", scale_command}};
   if (commands.contains(command)) {

@@ -95,6 +95,21 @@ std::map<std::string, double> validation_metrics_in(const json& line) {
   return found;
 }
 
+/// A resolved setting takes the place of the flag that was typed for it.
+std::map<std::string, std::string> settings_in(const json& file) {
+  auto settings = file.value("flags", std::map<std::string, std::string>());
+  for (auto key : words(
+           "model data world_size global_batch peak_lr epochs optimizer schedule precision seed")) {
+    const auto value = file.value(key, json());
+    if (value.is_null()) continue;
+    std::ranges::replace(key, '_', '-');
+    auto& text = settings[key == "world-size" ? "ranks" : key];
+    text = value.is_string() ? value.get<std::string>() : value.dump();
+    if (value.is_number_float()) text = fmt::format("{:.4g}", value.get<double>());
+  }
+  return settings;
+}
+
 RunSummary summary_of(const json& file) {
   RunSummary run{file.at("status"), file.at("model"), file.at("steps"), file.at("global_batch"),
                  field<std::int64_t>(file, "batch_limit")};
@@ -105,6 +120,18 @@ RunSummary summary_of(const json& file) {
   run.watched = file.contains("watched");
   if (run.watched) run.counts_samples = file["watched"].at("counts_samples");
   run.accuracy = accuracy_in(file);
+  run.epochs = file.at("epochs");
+  run.samples_seen = field<double>(file, "samples_seen").value_or(0);
+  run.train_loss = field<double>(file, "train_loss");
+  run.seconds_left = field<double>(file, "seconds_left");
+  run.settings = settings_in(file);
+  const auto score = field<json>(file, "eval").value_or(json::object());
+  for (const auto& each : score.value("per_class", json::array())) {
+    run.per_class.push_back({each.at("class"), each.at("correct"), each.at("total")});
+  }
+  for (const auto& each : score.value("mistakes", json::array())) {
+    run.mistakes[{each.at(0).get<std::size_t>(), each.at(1).get<std::size_t>()}] = each.at(2);
+  }
   run.stragglers = file.at("stragglers").get<std::vector<int>>();
   run.verdict = field<Verdict>(file, "verdict").value_or(Verdict{});
   for (const auto& rank : file.at("ranks")) {

@@ -23,6 +23,11 @@ struct RankSummary {
   std::optional<TimeSplit> time;
 };
 
+struct ClassScore {
+  std::string name;
+  std::int64_t correct = 0, total = 0;
+};
+
 /// Holds the contents of summary.json.
 struct RunSummary {
   std::string status, model;
@@ -36,6 +41,14 @@ struct RunSummary {
   bool of_images = false;      ///< The samples are images, as in the trainer's runs.
   bool watched = false;        ///< The watch wrote the summary, for a program that is not yoke's.
   bool counts_samples = true;  ///< If not, each rank's optimizer step stands for one sample.
+
+  std::int64_t epochs = 0;
+  double samples_seen = 0;
+  std::optional<double> train_loss, seconds_left;
+  std::map<std::string, std::string> settings;  ///< These have the names of the trainer's flags.
+  std::vector<ClassScore> per_class;
+  /// This counts the samples of a class that were taken for another, by the two indexes.
+  std::map<std::pair<std::size_t, std::size_t>, std::int64_t> mistakes;
 };
 
 /// Throws std::invalid_argument if the summary is missing, damaged or of an unknown format.

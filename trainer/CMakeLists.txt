@@ -1,10 +1,10 @@
-pkg_check_modules(codecs IMPORTED_TARGET libjpeg libpng libwebp libexif libarchive)
+pkg_check_modules(codecs IMPORTED_TARGET libjpeg libpng libwebp libtiff-4 libexif libarchive)
 pkg_check_modules(highway IMPORTED_TARGET libhwy>=1.0)
 if(NOT (codecs_FOUND AND highway_FOUND) AND NOT YOKE_TRAINER)
   return()
 elseif(NOT (codecs_FOUND AND highway_FOUND))
-  message(FATAL_ERROR "The trainer needs libjpeg, libpng, libwebp, libexif, libarchive and Highway. "
-                      "Run scripts/setup, or set -DYOKE_TRAINER=OFF")
+  message(FATAL_ERROR "The trainer needs libjpeg, libpng, libwebp, libtiff, libexif, libarchive "
+                      "and Highway. Run scripts/setup, or set -DYOKE_TRAINER=OFF")
 endif()
 
 add_library(trainer_options STATIC cli/flags.cpp cli/options.cpp)
@@ -14,12 +14,15 @@ add_subdirectory(kernels)
 
 # This holds all that uses no tensor. LibTorch is slow to compile, and cannot run under sanitizers.
 add_library(trainer_core STATIC
-  cli/resume.cpp cli/run_state.cpp cli/settings.cpp
-  data/array_search.cpp data/arrays.cpp data/augmenter.cpp data/bad_file_limit.cpp
-  data/batch_decoder.cpp data/cifar.cpp data/dataset.cpp data/decode.cpp data/history.cpp
-  data/idx.cpp data/image_files.cpp data/image_tree.cpp data/jpeg.cpp data/layout.cpp
-  data/listing.cpp data/names.cpp data/pixel_notes.cpp data/png.cpp data/reading.cpp
-  data/resample.cpp data/split.cpp data/split_names.cpp data/thread_pool.cpp
+  cli/class_scores.cpp cli/fine_tuning.cpp cli/resume.cpp cli/run_state.cpp cli/settings.cpp
+  data/archive_listing.cpp data/archive_reader.cpp data/array_search.cpp data/arrays.cpp
+  data/augmenter.cpp data/bad_file_limit.cpp data/batch_decoder.cpp data/cifar.cpp
+  data/dataset.cpp data/decode.cpp data/file_finder.cpp data/folder_listing.cpp
+  data/foreign_formats.cpp data/history.cpp data/idx.cpp data/image_files.cpp data/image_tree.cpp
+  data/jpeg.cpp data/label_table.cpp data/labels.cpp data/layout.cpp data/listing.cpp
+  data/names.cpp data/pixel_notes.cpp data/png.cpp data/reading.cpp data/resample.cpp
+  data/sample_files.cpp data/shards.cpp data/source.cpp data/split.cpp data/split_names.cpp
+  data/stage.cpp data/table_listing.cpp data/thread_pool.cpp data/tiff.cpp data/unlabelled.cpp
   report/data_report.cpp tasks/data_history.cpp tasks/scoring_data.cpp
   exported/archive.cpp exported/fusion.cpp exported/program.cpp
   graph/layer_graph.cpp graph/plan.cpp
@@ -34,7 +37,8 @@ set_source_files_properties(report/csv.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_link_libraries(trainer_core
   PUBLIC trainer_options trainer_kernels
-  PRIVATE yoke_base nlohmann_json::nlohmann_json PkgConfig::codecs ZLIB::ZLIB Threads::Threads)
+  PRIVATE yoke_base yoke_csv nlohmann_json::nlohmann_json PkgConfig::codecs
+    ZLIB::ZLIB Threads::Threads)
 pkg_check_modules(stb IMPORTED_TARGET stb)
 if(stb_FOUND)
   target_sources(trainer_core PRIVATE data/bmp_gif.cpp)
@@ -61,7 +65,7 @@ if(NOT YOKE_TRAINER)
 endif()
 
 add_library(trainer_torch STATIC
-  data/batch_transform.cpp data/data_loader.cpp
+  data/batch_mixer.cpp data/batch_transform.cpp data/data_loader.cpp
   exported/arguments.cpp exported/exported_network.cpp exported/interpreter.cpp
   exported/operators.cpp exported/own_operators.cpp
   graph/executor.cpp graph/layer_network.cpp graph/parameters.cpp
@@ -69,9 +73,10 @@ add_library(trainer_torch STATIC
   kernels/fused.cpp kernels/layers.cpp kernels/pass_weights.cpp kernels/second_stream.cpp
   kernels/sites.cpp kernels/trial.cpp
   tasks/checkpoint.cpp tasks/classifier.cpp tasks/device.cpp tasks/evaluation.cpp
-  tasks/inference.cpp tasks/job.cpp tasks/kernel_chooser.cpp tasks/model_choice.cpp
-  tasks/network_survey.cpp tasks/precision.cpp tasks/probe_batch.cpp tasks/same_run.cpp
-  tasks/timings.cpp tasks/training.cpp tasks/weights.cpp tasks/weights_source.cpp)
+  tasks/freezing.cpp tasks/inference.cpp tasks/job.cpp tasks/kernel_chooser.cpp
+  tasks/model_choice.cpp tasks/network_survey.cpp tasks/precision.cpp tasks/probe_batch.cpp
+  tasks/same_run.cpp tasks/timings.cpp tasks/training.cpp tasks/weight_average.cpp
+  tasks/weights.cpp tasks/weights_source.cpp)
 # Each batch of the unity build parses LibTorch's headers anew.
 set_target_properties(trainer_torch PROPERTIES UNITY_BUILD_BATCH_SIZE 20)
 # at::parallel_for is inline, and runs on the OpenMP runtime that LibTorch has loaded.

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-# Each pair of edges is summed into a new state. An edge is an operation and the state that it reads.
+# Each pair of edges is summed into a new state. An edge is an operation and the state it reads.
 NORMAL = [("sep", 0), ("sep", 1), ("sep", 0), ("sep", 1), ("sep", 1), ("", 0), ("", 0), ("dil", 2)]
 REDUCTION = [("max", 0), ("max", 1), ("", 2), ("max", 1), ("max", 0), ("", 2), ("", 2), ("max", 1)]
 KEPT = 0.9  # The trainer's falls from 1 to 0.8 over a run.

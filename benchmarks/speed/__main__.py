@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import exported, growth, kernels, library, parts, training, watch
+from . import exported, growth, kernels, library, parts, shards, training, watch
 from .results import HEADER, Comparison
 from .runs import Bench, Failed
 
@@ -27,7 +27,7 @@ ON_CPUS: list[Suite] = [
         training.telemetry,
     ),
     *(kernels.kernels, exported.exported, library.python, library.library),
-    *(parts.all_reduce, parts.loader, parts.plugin),
+    *(parts.all_reduce, parts.loader, shards.shards, parts.plugin),
     *(growth.ranks, growth.link, growth.data),
     *(watch.watch, watch.watch_growth),
 ]

@@ -134,7 +134,7 @@ class Proof:
         self.record("tests", self.test_commands("not alone"), self.workers)
 
     def fill_the_peers_cache(self, model: str) -> None:
-        """Compiling keeps a core busy for minutes, so it is done beside the checks and the tests."""
+        """Compiling keeps a core busy for minutes, so it runs beside the checks and the tests."""
         work = replace(self.work_for(model), warm_up=1, steps=2)
         if not self.report.has("ratios", f"`{model}`"):
             command = work.command(kernels.best_peer(work), Path())

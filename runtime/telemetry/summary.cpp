@@ -4,6 +4,8 @@
 
 #include <cmath>
 
+#include "base/process.hpp"
+#include "base/text.hpp"
 #include "runtime/telemetry/time_json.hpp"
 
 namespace yoke {
@@ -45,6 +47,20 @@ Json ranks_json(World& world, const Summary& summary) {
   return ranks;
 }
 
+/// Returns null outside Slurm.
+Json job_json() {
+  const auto environment = current_environment();
+  const auto number = [&](const char* variable) {
+    const auto value = to_count(value_of(environment, variable));
+    return value ? Json(*value) : Json();
+  };
+  if (!environment.contains("SLURM_JOB_ID")) return {};
+  return {{"id", number("SLURM_JOB_ID")},
+          {"array_id", number("SLURM_ARRAY_JOB_ID")},
+          {"array_index", number("SLURM_ARRAY_TASK_ID")},
+          {"restart_count", to_count(value_of(environment, "SLURM_RESTART_COUNT")).value_or(0)}};
+}
+
 Json results_json(const Summary& summary) {
   Json results{{"steps", summary.steps},
                {"samples_seen", summary.samples_seen},
@@ -52,6 +68,7 @@ Json results_json(const Summary& summary) {
                {"images_per_second", 0.0},
                {"stragglers", Json::array()},
                {"seconds", 0.0},
+               {"seconds_left", summary.seconds_left ? Json(*summary.seconds_left) : Json()},
                {"time", time_split_json({})},
                {"verdict", nullptr}};
   if (const auto* telemetry = telemetry_with_steps(summary)) {
@@ -74,6 +91,7 @@ std::string to_json(World& world, const Summary& summary) {
               {"device", world.cuda_device() ? "cuda" : "cpu"},
               {"backend", world.device().backend()},
               {"out", summary.folder},
+              {"job", job_json()},
               {"model", summary.model},
               {"parameters", summary.parameters},
               {"epochs", summary.epochs},

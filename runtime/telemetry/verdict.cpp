@@ -47,8 +47,8 @@ Finding slow_loading(const Evidence& evidence) {
     return {loss, "storage",
             fmt::format("slow storage: {}, and takes {:.1f} ms to read a file", waits,
                         1000 * rank.reading / rank.samples),
-            "copy the data to the node's local disk, or ask for enough --mem to cache it after the "
-            "first epoch"};
+            "copy the data to the node's local disk with --stage DIR, or ask for enough --mem to "
+            "cache it after the first epoch"};
   }
   const auto& member = evidence.members[index];
   const auto cores = member.cpus.size() + member.spare_cpus.size();

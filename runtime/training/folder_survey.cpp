@@ -1,5 +1,6 @@
 #include "runtime/training/folder_survey.hpp"
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
@@ -48,6 +49,21 @@ std::optional<fs::path> foreign_file(const fs::path& folder) {
 
 }  // namespace
 
+std::vector<std::string> names_of_job() {
+  const auto environment = current_environment();
+  if (environment.contains("YOKE_RUN_ID")) return {environment.at("YOKE_RUN_ID")};
+  if (!environment.contains("SLURM_JOB_ID")) {
+    const auto time = std::time(nullptr);
+    std::tm local{};
+    return {fmt::format("{:%Y%m%d-%H%M%S}", *localtime_r(&time, &local))};
+  }
+  const auto& job = environment.at("SLURM_JOB_ID");
+  const auto array = value_of(environment, "SLURM_ARRAY_JOB_ID");
+  const auto index = value_of(environment, "SLURM_ARRAY_TASK_ID");
+  if (array.empty() || index.empty()) return {job};
+  return {array + '_' + index, job};
+}
+
 void refuse_foreign_files(const fs::path& folder) {
   if (is_checkpoint(folder)) {
     throw std::invalid_argument(fmt::format(
@@ -66,13 +82,12 @@ std::vector<fs::path> runs_before_requeue(const fs::path& own) {
   const auto restarts = to_count(value_of(current_environment(), "SLURM_RESTART_COUNT"));
   const bool is_default = own.parent_path() == RunFolder::default_path("").parent_path();
   if (restarts.value_or(0) == 0 || !is_default || newest_step(own / checkpoints_folder)) return {};
-  const auto name = RunFolder::default_path("").filename().string();
-  const auto job = name.substr(0, name.rfind('-') + 1);
+  const auto names = names_of_job();
   std::vector<fs::path> found;
   std::error_code error;
   for (const auto& entry : fs::directory_iterator(own.parent_path(), error)) {
     const auto other = entry.path().filename().string();
-    const bool of_this_job = other.starts_with(job) && other.size() == name.size();
+    const bool of_this_job = std::ranges::count(names, other.substr(0, other.rfind('-'))) > 0;
     if (of_this_job && newest_step(entry.path() / checkpoints_folder)) found.push_back(entry);
   }
   std::ranges::sort(found);

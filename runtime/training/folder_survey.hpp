@@ -9,6 +9,10 @@
 
 namespace yoke::training {
 
+/// Returns what begins the names of this job's default folders. A task of an array has a second
+/// name, its own job id, under which earlier releases kept its runs.
+std::vector<std::string> names_of_job();
+
 /// Throws std::invalid_argument if a new run in `folder` would overwrite a file that yoke did not
 /// write, or if `folder` is a checkpoint.
 void refuse_foreign_files(const std::filesystem::path& folder);

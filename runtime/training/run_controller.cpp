@@ -62,6 +62,18 @@ bool RunController::is_out_of_epochs() const {
   return state_.epoch + (is_epoch_over() ? 1 : 0) >= spec_.epochs;
 }
 
+std::optional<double> RunController::seconds_left() const {
+  if (!warmed_up_ || is_finished() || state_.samples_seen == warmed_up_->second) {
+    return std::nullopt;
+  }
+  const auto in_epochs = (spec_.epochs - state_.epoch) * spec_.epoch_size - state_.position;
+  const double in_steps = static_cast<double>(spec_.max_steps - state_.step) *
+                          static_cast<double>(sharding_.global_batch());
+  const auto [since, seen] = *warmed_up_;
+  return std::min(static_cast<double>(in_epochs), in_steps) * (seconds_now() - since) /
+         static_cast<double>(state_.samples_seen - seen);
+}
+
 void RunController::begin_batches() {
   if (batches_ended_at_ && spec_.validation == Validation::opaque) {
     validation_seconds_ = seconds_now() - *batches_ended_at_;
@@ -148,6 +160,7 @@ bool RunController::end_interval() {
   timing.samples = std::exchange(own_samples_, 0);
   // A run that resumes after an epoch's last batch begins with an interval that has none.
   if (std::exchange(batches_, 0) > 0) telemetry_->add(timing);
+  if (!warmed_up_ && state_.step > first_step_) warmed_up_ = {seconds_now(), state_.samples_seen};
 
   auto totals = steps_.contribution(losses);
   totals.push_back(validation_seconds_ > short_validation_seconds ? 1 : 0);
@@ -259,6 +272,7 @@ void RunController::publish(const std::string& status) {
   auto summary = summarize(spec_, state_, sharding_, checkpointer_.path());
   summary.status = status;
   summary.resumed_from_step = first_step_;
+  if (status != "done") summary.seconds_left = seconds_left();
   if (telemetry_) summary.telemetry = &*telemetry_;
   while_saving([&] { checkpointer_.publish(model_, summary); });
 }

@@ -85,6 +85,9 @@ class RunController {
   [[nodiscard]] bool is_finished() const { return is_out_of_epochs() || is_out_of_steps(); }
   /// Returns whether the last batch had no training step.
   [[nodiscard]] bool is_accumulating() const { return accumulating_; }
+  /// Estimates the time to the end of the run from this start's pace, validations and saves
+  /// included. It is not collective.
+  [[nodiscard]] std::optional<double> seconds_left() const;
   /// May be called only after start().
   [[nodiscard]] const Telemetry& telemetry() const { return *telemetry_; }
 
@@ -126,6 +129,9 @@ class RunController {
   std::int64_t own_samples_ = 0;
   std::int64_t recorded_step_ = first_step_;  ///< The metrics have a line for each up to this.
   std::map<std::int64_t, std::map<std::string, double>> metrics_of_later_steps_;
+
+  /// The time and the samples seen at the end of the first interval, which is slow to begin.
+  std::optional<std::pair<double, std::int64_t>> warmed_up_;
 
   Pacer::Decision due_;
   double learning_rate_ = 0;  ///< That of the last training step whose loss is known.

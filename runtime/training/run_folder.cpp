@@ -3,12 +3,10 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include <array>
-#include <cstdlib>
-#include <ctime>
 #include <fstream>
 
 #include "base/checksum.hpp"
+#include "runtime/training/folder_survey.hpp"
 #include "runtime/training/folder_writer.hpp"
 
 namespace yoke {
@@ -52,15 +50,13 @@ struct RunFolder::Files {
 };
 
 fs::path RunFolder::default_path(std::string_view settings) {
-  std::array<char, 32> now{};
-  const auto time = std::time(nullptr);
-  std::tm local{};
-  std::string id(now.data(), std::strftime(now.data(), now.size(), "%Y%m%d-%H%M%S",
-                                           localtime_r(&time, &local)));
-  for (const char* name : {"SLURM_JOB_ID", "YOKE_RUN_ID"}) {
-    if (const char* value = std::getenv(name)) id = value;
-  }
-  return fmt::format("runs/{}-{}", id, checksum(settings));
+  const auto path_for = [&](const std::string& job) {
+    return fmt::format("runs/{}-{}", job, checksum(settings));
+  };
+  const auto names = training::names_of_job();
+  std::error_code error;
+  const bool has_older_name = fs::exists(path_for(names.back()), error);
+  return path_for(has_older_name ? names.back() : names.front());
 }
 
 RunFolder::RunFolder(World& world, const fs::path& path, bool read_only)

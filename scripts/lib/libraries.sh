@@ -7,7 +7,7 @@ declare -A conda_names=(
   [libucx-dev]=ucx [libhwloc-dev]=libhwloc [libhwloc-plugins]=libhwloc
   [libfmt-dev]=fmt [nlohmann-json3-dev]=nlohmann_json [libboost-program-options-dev]=libboost-devel
   [zlib1g-dev]=zlib [libjpeg-dev]=libjpeg-turbo [libpng-dev]=libpng [libwebp-dev]=libwebp-base
-  [libexif-dev]=libexif [libarchive-dev]=libarchive [libhwy-dev]=libhwy
+  [libexif-dev]=libexif [libarchive-dev]=libarchive [libhwy-dev]=libhwy [libtiff-dev]=libtiff
 )
 
 # `install_from_conda_forge FOLDER PACKAGE...` makes an environment there, unless it has them all.

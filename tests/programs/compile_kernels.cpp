@@ -12,7 +12,7 @@ int main(int argc, char** argv) try {
   const std::map<std::string, NumberType> types{
       {"fp32", NumberType::fp32}, {"bf16", NumberType::bf16}, {"fp16", NumberType::fp16}};
   if (argc != 3) return 2;
-  Cache cache;
+  auto cache = yoke::Cache::of_user("kernels");
   std::cout << cuda::compiled_kernels(types.at(argv[1]), std::stoi(argv[2]), cache);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -133,7 +133,7 @@ template <class T>
 Entries entries_for() {
   Entries entries;
 #define ENTRY(Arguments, width) \
-  entries["yoke_" #Arguments #width] = enter<Arguments, Packed<T, width>>;
+  entries["yoke_" #Arguments #width] = enter<Arguments, Packed<T, (width)>>;
   YOKE_NARROW_KERNELS(ENTRY)
   if constexpr (T::in_word == 2) {
     YOKE_WIDE_KERNELS(ENTRY)

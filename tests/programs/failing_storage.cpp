@@ -1,6 +1,6 @@
 // A library for LD_PRELOAD that makes storage fail. These variables direct it:
 //
-//     FAIL_CALL    read or readdir
+//     FAIL_CALL    read, which includes pread, or readdir; or open, which is only logged
 //     FAIL_PATH    a pattern, as for fnmatch(), of the full paths on which that call fails
 //     FAIL_ERRNO   the error's number
 //     FAIL_AFTER   how many such calls of a process succeed first
@@ -49,12 +49,26 @@ Function* original(const char* name) {
 
 // The assembler names keep these apart from the declarations in libc's headers.
 ssize_t failing_read(int descriptor, void* into, size_t bytes) __asm__("read");
+ssize_t failing_pread(int descriptor, void* into, size_t bytes, off_t at) __asm__("pread");
+int logged_open(const char* path, int flags, mode_t mode) __asm__("open");
 dirent* failing_readdir(DIR* folder) __asm__("readdir");
 dirent* failing_readdir64(DIR* folder) __asm__("readdir64");
 
 ssize_t failing_read(int descriptor, void* into, size_t bytes) {
   static auto* const next = original<decltype(failing_read)>("read");
   return fails("read", descriptor) ? -1 : next(descriptor, into, bytes);
+}
+
+ssize_t failing_pread(int descriptor, void* into, size_t bytes, off_t at) {
+  static auto* const next = original<decltype(failing_pread)>("pread");
+  return fails("read", descriptor) ? -1 : next(descriptor, into, bytes, at);
+}
+
+int logged_open(const char* path, int flags, mode_t mode) {
+  static auto* const next = original<decltype(logged_open)>("open");
+  const int descriptor = next(path, flags, mode);
+  if (descriptor >= 0) fails("open", descriptor);
+  return descriptor;
 }
 
 dirent* failing_readdir(DIR* folder) {

@@ -1,5 +1,6 @@
 """Runs yoke's real programs, on this machine or on a private Slurm."""
 
+import errno
 import json
 import os
 import re
@@ -59,6 +60,13 @@ def on_test_hosts(count, command):
 def exhaustive(*values):
     """Returns a case of a parametrized test that only scripts/test --exhaustive runs."""
     return pytest.param(*values, marks=pytest.mark.exhaustive)
+
+
+def failing(path, call="read", error=errno.EIO, **more):
+    """The variables that make a system call fail on the paths that match."""
+    settings = {"path": f"{Path.cwd()}/{path}", "call": call, "errno": error} | more
+    variables = {f"FAIL_{name.upper()}": str(value) for name, value in settings.items()}
+    return variables | {"LD_PRELOAD": str(BUILD / "tests/libfailing_storage.so")}
 
 
 def wait_until(condition, seconds=PATIENCE):

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import tensors
-from harness import BUILD, digest, metrics, summary
+from harness import digest, failing, metrics, summary
 from pictures import COLOURS, SMALL, fill, write_cifar
 
 
@@ -16,13 +16,6 @@ def damage(paths):
     for path in contents:
         path.write_bytes(b"")
     return contents
-
-
-def failing(path, call="read", error=errno.EIO, **more):
-    """The variables that make a system call fail on the paths that match."""
-    settings = {"path": f"{Path.cwd()}/{path}", "call": call, "errno": error} | more
-    variables = {f"FAIL_{name.upper()}": str(value) for name, value in settings.items()}
-    return variables | {"LD_PRELOAD": str(BUILD / "tests/libfailing_storage.so")}
 
 
 def test_a_score_never_hides_the_files_that_it_lacks(shell):

@@ -68,6 +68,21 @@ def test_two_fused_ranks_replay_the_librarys_eager_steps(gpu, more):
     tensors.assert_same_training("library", "run", start=start, within=0.01, control="wrong")
 
 
+def test_mixing_class_weights_and_the_average_are_replayed_too(gpu):
+    tensors.write_idx("data", 200, 50)
+    start = tensors.initial_weights(gpu, "--data data")
+    command = "trainer --data data --precision fp32 --global-batch 32 --epochs 2 --lr 0.005"
+    command += " --augment jitter,mixup,cutmix --class-weights balanced --freeze stem"
+    for out, flags in (
+        ("eager", "--ema 0.8 --cuda-graph off"),
+        ("run", "--ema 0.8 --cuda-graph on"),
+        ("wrong", "--cuda-graph on"),
+    ):
+        gpu.run(on_one_gpu(1, f"{command} {flags} --out {out}"))
+    assert summary()["replayed_steps"] == 9
+    tensors.assert_same_training("eager", "run", start=start, within=0.01, control="wrong")
+
+
 def test_the_same_command_chooses_alike_from_one_compiled_file(gpu):
     command = on_one_gpu(2, "trainer --model resnet20 --steps 5 --out $OUT_FOLDER")
     first, second = (

@@ -79,7 +79,7 @@ def test_the_commands_of(slurm, page):
     if page.name == "cluster.md":
         variables["TRAINER_DATA"] = "photos"  # The default has 10,000 pictures to validate.
     cluster.run("cp $YOKE_TOPOLOGY node.xml")
-    if page.name == "data-and-models.md":
+    if page.name == "fine-tuning.md":
         cluster.run(
             "trainer --model resnet18 --data photos --out first && cp first/model.safetensors .",
             **variables,
@@ -101,7 +101,8 @@ def test_the_commands_of(slurm, page):
             assert done.out.strip() == shown
         elif shown:
             # The figures and the verdict are this machine's, but the other lines begin as shown.
-            assert set(first_words(shown)) - {"time", "cause", "cure"} <= set(first_words(done.out))
+            optional = {"time", "cause", "cure", "best"}
+            assert set(first_words(shown)) - optional <= set(first_words(done.out))
     if first_job:
         check_what_the_first_job_leaves()
 

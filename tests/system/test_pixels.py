@@ -29,6 +29,12 @@ def saved(mode, kind, **options):
     return file.getvalue()
 
 
+def saved_as_16_bits(kind):
+    file = io.BytesIO()
+    Image.fromarray(noise(1, 16)[..., 0].astype(np.uint16)).save(file, kind)
+    return file.getvalue()
+
+
 def orientation(value):
     exif = Image.Exif()
     exif[0x0112] = value
@@ -126,6 +132,14 @@ AS_PILLOW = {
     "lossy.webp": saved("RGB", "WEBP"),
     "lossless.webp": saved("RGB", "WEBP", lossless=True),
     "metadata.webp": saved("RGB", "WEBP", exif=orientation(6), icc_profile=PROFILE),
+    **{f"mode {mode}.tif": saved(mode, "TIFF") for mode in ("1", "L", "P", "RGB", "CMYK")},
+    **{
+        f"{kind}.tif": saved("RGB", "TIFF", compression=kind)
+        for kind in ("tiff_lzw", "tiff_adobe_deflate", "packbits", "jpeg")
+    },
+    "fax.tif": saved("1", "TIFF", compression="group4"),
+    "pages.tif": saved("RGB", "TIFF", save_all=True),
+    **{f"turned {n}.tif": saved("RGB", "TIFF", exif=orientation(n)) for n in (2, 3, 6, 7)},
 }
 
 AS_THE_MANUAL_SAYS = {
@@ -139,6 +153,8 @@ AS_THE_MANUAL_SAYS = {
     "grey 16.png": png(GREY, 16),
     "alpha.bmp": bmp(32, (0xFF0000, 0xFF00, 0xFF, 0xFF000000), header=124),
     "transparent.gif": saved("P", "GIF", transparency=100),
+    "alpha.tif": saved("RGBA", "TIFF"),
+    "grey 16.tif": saved_as_16_bits("TIFF"),
     "alpha.webp": saved("RGBA", "WEBP"),
     "lossless alpha.webp": saved("RGBA", "WEBP", lossless=True),
 }
@@ -171,8 +187,10 @@ def test_each_kind_of_file_gives_the_same_pixels(shell, files, reference):
     for name in files:
         ours, theirs = np.array(Image.open(f"{name}.ppm"), int), np.array(reference(name), int)
         assert ours.shape == theirs.shape, name
-        # Pillow rounds down when it widens five or six bits to eight.
-        if (error := int(abs(ours - theirs).max())) > (name in ("555.bmp", "565.bmp")):
+        # Pillow rounds down when it widens five or six bits to eight, and libtiff for CMYK.
+        if (error := int(abs(ours - theirs).max())) > (
+            name in ("555.bmp", "565.bmp", "mode CMYK.tif")
+        ):
             wrong[name] = error
     assert wrong == {}
 

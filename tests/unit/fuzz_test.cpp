@@ -15,6 +15,8 @@
 #include "tools/scale/spreadsheet.hpp"
 #include "trainer/cli/options.hpp"
 #include "trainer/data/arrays.hpp"
+#include "trainer/data/shards.hpp"
+#include "trainer/data/table_listing.hpp"
 #include "trainer/exported/archive.hpp"
 #include "trainer/exported/program.hpp"
 
@@ -138,6 +140,28 @@ TEST_CASE("fuzz: an exported model") {
     for (const auto output : program.training.outputs) {
       REQUIRE(output.index < program.training.slots);
     }
+  });
+}
+
+TEST_CASE("fuzz: a shard, and a table of labels") {
+  const Scratch scratch;
+  const auto folder = scratch.path().string();
+  for (const char* name : {"0.jpg", "1.jpg"}) scratch.write(name, "a picture");
+  scratch.write("0.cls", "7\n");
+  scratch.write("1.json", R"({"label": "cat"})");
+  REQUIRE(capture({"sh", "-c", "cd " + folder + " && tar -b1 -cf good 0.* 1.*"},
+                  current_environment(), std::chrono::seconds(60)));
+  fuzz(read_file(folder + "/good").value(), [&](const auto& input) {
+    scratch.write("shard", input);
+    const auto index = trainer::index_archive(folder + "/shard", [] {});
+    for (const auto& [name, extent] : index.images) {
+      REQUIRE(extent.offset + extent.size <= std::ssize(input));
+    }
+    trainer::list_shards("shard", {trainer::shard_of("shard", index, true)}, true);
+  });
+  fuzz("Pets\nid,\"label\",split\n0,cat,train\n1.jpg,cat,val\n", [&](const auto& input) {
+    scratch.write("labels.csv", input);
+    trainer::list_table({folder + "/labels.csv"});
   });
 }
 

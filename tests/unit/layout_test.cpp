@@ -6,6 +6,7 @@
 #include "tests/unit/catch.hpp"
 #include "tests/unit/scratch.hpp"
 #include "trainer/data/bad_file_limit.hpp"
+#include "trainer/data/folder_listing.hpp"
 #include "trainer/data/names.hpp"
 #include "trainer/tasks/scoring_data.hpp"
 
@@ -27,7 +28,7 @@ Listing listing_of_folders(const std::string& folders) {
       scratch.write("d/" + folder + "/0.png", "");
     }
   }
-  return list_as_before(scratch.path() / "d", {}, {}, [] {});
+  return list_as_before({{scratch.path() / "d"}}, {}, {}, [] {});
 }
 
 }  // namespace
@@ -118,7 +119,7 @@ TEST_CASE("runs of release 0.1 find their data as they read it") {
     for (const char* name : {"/0.png", "/1.png", "/2.png"}) scratch.write(folder + name, "");
   }
   const HoldOut hold_out{0.1, 0};
-  const auto listing = list_as_before(scratch.path(), {fingerprint}, hold_out, [] {});
+  const auto listing = list_as_before({{scratch.path()}}, {fingerprint}, hold_out, [] {});
   const auto& labels = listing.labels;
   const auto split = split_samples(labels, listing.train, std::ssize(labels), hold_out);
   CHECK(fingerprint_of(listing.paths, labels, split.train) == fingerprint);
@@ -130,8 +131,9 @@ TEST_CASE("the time to list and to match classes is not quadratic in their numbe
     const Scratch scratch;
     std::set<std::string> files;
     for (int i = 0; i < classes; ++i) {
-      for (const char* split : {"train/", "val/"})
+      for (const char* split : {"train/", "val/"}) {
         files.insert(split + std::to_string(i) + "/0.png");
+      }
     }
     const auto start = std::clock();
     ImageTree tree(scratch.path(), files, [] {});

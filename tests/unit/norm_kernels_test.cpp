@@ -146,7 +146,7 @@ TEST_CASE("no activation hides a NaN, and an overflow reaches the gradients") {
     const auto activation = static_cast<Activation>(round);
     auto x = bench.random(8, 1, 2), gradient = x, bias = bench.floats(8, 0, 0), for_bias = bias;
     x.set(0, NAN);
-    x.set(1, -INFINITY);
+    x.set(1, -HUGE_VAL);
     gradient.set(2, INFINITY);
     const Affine affine{.bias = bias.floats()};
     bench.backend->run(Normalise{{1, 8}, x.data(), nullptr, affine, activation, x.data()});

@@ -66,7 +66,7 @@ TEST_CASE("the pooling kernels agree with plain loops, and the first of equal va
     Buffer x(bench.type, w.images * w.height * w.width * w.channels);
     for (std::size_t i = 0; i < x.size(); ++i) x.set(i, bench.between(-6, 2));
     auto gradient = bench.random(w.images * w.out_height * w.out_width * w.channels);
-    Doubles y(gradient.size(), -INFINITY), for_x(x.size());
+    Doubles y(gradient.size(), -HUGE_VAL), for_x(x.size());
     std::vector<int> winners(y.size());
     each_meeting(w, [&](int out, int /*tap*/, int in) {
       for (int c = 0, o = out * w.channels, i = in * w.channels; c < w.channels; ++c, ++o, ++i) {
@@ -93,8 +93,9 @@ TEST_CASE("the depthwise kernels agree with plain loops") {
     const auto w = random_windows(bench, bench.channels(), 3, stride, dilation, dilation);
     ConvolutionCase it(bench, w, w.channels, 9 * w.channels);
     each_meeting(w, [&](int out, int tap, int in) {
-      for (int c = 0; c < w.channels; ++c)
+      for (int c = 0; c < w.channels; ++c) {
         it.multiply(out * w.channels + c, 9 * c + tap, in * w.channels + c);
+      }
     });
     void *x = it.x.data(), *weight = it.weight.data(), *gradient = it.gradient.data();
     check_call(bench, it.y, [&](void* to) { return Depthwise{w, x, weight, to, false}; });

@@ -40,6 +40,9 @@ std::string line_chart(Chart chart);
 /// Draws a stacked column for each rank that shows where its time went.
 std::string time_chart(const RunSummary& run);
 
+/// Draws the last validation's confusion matrix as a table, or returns "" if the run has none.
+std::string confusion_chart(const RunSummary& run);
+
 /// Draws each kind of node, with the CPUs in the colour of their rank.
 std::string placement_charts(const RunSummary& run);
 

@@ -40,7 +40,7 @@ int report_command(const Words& arguments) {
   if (!parse_options("report", options, arguments, &folders)) return 0;
   if (folders.empty()) throw std::invalid_argument("no folder given; try: yoke report runs/*");
 
-  std::vector<ReportedRun> runs;
+  std::vector<fs::path> run_folders;
   std::optional<Study> study;
   Words warnings;
   for (const fs::path folder : folders) {
@@ -54,9 +54,12 @@ int report_command(const Words& arguments) {
         study = stored.study;
       }
     }
-    for (const auto& run : stored.runs) {
-      runs.push_back({run.string(), read_summary(run), read_curves(run, warnings)});
-    }
+    run_folders.insert(run_folders.end(), stored.runs.begin(), stored.runs.end());
+  }
+  std::vector<ReportedRun> runs;
+  for (const auto writer : watch_writers(run_folders)) {
+    const auto& run = run_folders[runs.size()];
+    runs.push_back({run.string(), read_summary(run), read_curves(run, warnings), writer});
   }
   for (const auto& warning : warnings) say("warning: " + warning);
   for (const auto& run : runs) fmt::print("{}\n", join(verdict_lines(run), "\n"));

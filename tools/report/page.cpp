@@ -7,6 +7,7 @@
 
 #include "base/text.hpp"
 #include "tools/report/chart.hpp"
+#include "tools/status/run_status.hpp"
 
 namespace yoke::tools {
 namespace {
@@ -33,7 +34,10 @@ dd { margin: 0 }
 table { border-collapse: collapse; width: 100%; margin: 12px 0; font-size: 14px }
 th, td { text-align: left; padding: 3px 12px 3px 0; border-bottom: 1px solid #ddd;
   overflow-wrap: normal }
-td:first-child { overflow-wrap: anywhere }
+td:first-child { overflow-wrap: anywhere; min-width: 7em }
+.wide { overflow-x: auto }
+.confusion { width: auto; margin: 0 }
+.confusion td, .confusion th { text-align: right; padding: 3px 8px; min-width: 1.5em }
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 400px), 1fr));
   gap: 6px 28px }
 figure { margin: 8px 0 }
@@ -79,21 +83,24 @@ std::string unit_of(const Runs& runs) {
   return std::ranges::all_of(runs, of_images) ? "Images" : "Samples";
 }
 
+/// Shows the table of `yoke status`, with each run's bottleneck.
 std::string comparison(const Runs& runs) {
-  auto html = "<table><tr><th>Run<th>Model<th>Ranks<th>Batch<th>Steps<th>Accuracy<th>" +
-              unit_of(runs) + "/s<th>Bottleneck<th>Status";
-  for (std::size_t i = 0; i < runs.size(); ++i) {
-    const auto& run = runs[i].summary;
-    auto cause = run.verdict.cause == "too_short" ? "" : run.verdict.cause;
-    std::ranges::replace(cause, '_', ' ');
-    html += fmt::format(R"(<tr><td><i style="background:{}"></i>{})"
-                        R"(<td>{}<td>{}<td>{}<td>{}<td>{}<td>{:.0f}<td>{}<td>{})",
-                        colour(i), escaped(runs[i].name), escaped(run.model), run.ranks.size(),
-                        run.global_batch, steps_of(runs[i]),
-                        run.accuracy ? fmt::format("{:.2f}%", *run.accuracy) : "",
-                        run.images_per_second, escaped(cause), escaped(run.status));
+  std::vector<RunStatus> statuses;
+  for (const auto& [name, summary, curves, liveness] : runs) {
+    statuses.push_back(status_of(name, summary, curves, liveness));
   }
-  return html + "</table>\n";
+  const auto rows = status_table(statuses);
+  std::string html = R"(<div class="wide"><table><tr>)";
+  for (const auto& title : rows[0]) html += "<th>" + escaped(title);
+  html += "<th>Bottleneck";
+  for (std::size_t i = 0; i < runs.size(); ++i) {
+    html += fmt::format(R"(<tr><td><i style="background:{}"></i>)", colour(i));
+    for (const auto& cell : rows[i + 1]) html += escaped(cell) + "<td>";
+    auto cause = runs[i].summary.verdict.cause;
+    std::ranges::replace(cause, '_', ' ');
+    if (cause != "too short") html += escaped(cause);
+  }
+  return html + "</table></div>\n";
 }
 
 std::string curve_chart(const Runs& runs, const std::string& title, Curve Curves::* curve,
@@ -126,7 +133,7 @@ std::string scaling_chart(const Runs& runs, const std::optional<Study>& study) {
   Series estimated{
       study ? "predicted" : "estimated from the time split", {}, colour(1), Style::hollow};
   std::map<std::size_t, double> fastest;
-  for (const auto& [name, run, curves] : runs) {
+  for (const auto& [name, run, curves, liveness] : runs) {
     if (run.model != runs[0].summary.model || run.images_per_second <= 0) continue;
     fastest[run.ranks.size()] = std::max(fastest[run.ranks.size()], run.images_per_second);
   }
@@ -197,7 +204,7 @@ std::string report_page(const Runs& runs, const std::optional<Study>& study) {
       scaling_chart(runs, study) + "</div>\n";
   for (const auto& run : runs) {
     if (runs.size() > 1 || study) html += "<h2>" + escaped(run.name) + "</h2>" + verdict_box(run);
-    html += time_chart(run.summary) + placement_charts(run.summary);
+    html += confusion_chart(run.summary) + time_chart(run.summary) + placement_charts(run.summary);
   }
   return html + "</html>\n";
 }

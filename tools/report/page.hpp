@@ -2,6 +2,7 @@
 
 #include "tools/run_record.hpp"
 #include "tools/scale/study.hpp"
+#include "tools/status/liveness.hpp"
 
 namespace yoke::tools {
 
@@ -9,6 +10,7 @@ struct ReportedRun {
   std::string name;
   RunSummary summary;
   Curves curves;
+  Liveness liveness = Liveness::unknown;
 };
 
 /// Returns a run's state and verdict as lines of plain text.

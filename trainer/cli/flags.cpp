@@ -26,20 +26,30 @@ struct FlagDefinition {
 
 constexpr auto known_flags = std::to_array<FlagDefinition>({
     {"data", "PATH", applied,
-     "the data set: IDX files, CIFAR binary batches, an image folder, or "
+     "the data set: an image folder, a tar or zip file of one, a folder or 'brace{0..9}.tar' "
+     "pattern of WebDataset shards, a CSV of files and labels, IDX files, CIFAR binary batches, or "
      "synthetic:CxHxW:CLASSES[:SAMPLES] (default: Fashion-MNIST)"},
+    {"val-data", "PATH", applied, "the validation set, in any form that --data takes"},
+    {"stage", "DIR", unrelated,
+     "copy or unpack the data to this folder once on each node, and read the copy"},
     {"image-size", "N", refused, "resize the images of an image folder to N by N pixels"},
     {"val-fraction", "X", refused,
      "the fraction to hold out for validation if the data has no validation set (default 0.1)"},
     {"augment", "LIST", applied,
-     "data augmentation: none, or some of crop,resized-crop,flip,cutout"},
+     "data augmentation: none, or some of crop,resized-crop,flip,cutout,jitter,mixup,cutmix"},
     {"cache", "SIZE", unrelated,
      "memory on each node for caching decoded images (default: half of what is free)"},
     {"model", "NAME", refused,
      "the model: sepcnn (default), mlp, resnet20, resnet18, resnet50, mobilenetv2, googlenet, "
      "darts, or your own as a FILE.pt2 from yoke.export"},
     {"init", "PATH", refused,
-     "start from these weights: a safetensors file, a checkpoint or a run's folder"},
+     "fine-tune these weights: a safetensors file, a checkpoint or a run's folder; the default "
+     "batch, learning rate and epochs then follow the size of the data"},
+    {"freeze", "LIST", refused,
+     "what not to train: backbone, or the beginnings of parameters' names, such as "
+     "conv1,bn1,layer1"},
+    {"class-weights", "KIND", applied,
+     "none, or balanced, which gives each class the same weight in the loss"},
     {"batch-per-gpu", "N|auto", applied,
      "each rank's batch size, so the global batch grows with the ranks; auto measures which size "
      "has the best throughput"},
@@ -70,6 +80,9 @@ constexpr auto known_flags = std::to_array<FlagDefinition>({
      "more than 8 times)"},
     {"label-smoothing", "X", applied,
      "label smoothing: the share of each target that is spread over all classes"},
+    {"ema", "DECAY", applied,
+     "validate and save a moving average of the weights, with a decay such as 0.999 for each step"},
+    {"patience", "N", applied, "end the run after N epochs with no better validation accuracy"},
     {"epochs", "N", applied, "the number of epochs in the run and in its learning-rate schedule"},
     {"steps", "N", unrelated,
      "stop, validate and save after N training steps in all; the learning-rate schedule does not "
@@ -107,7 +120,8 @@ constexpr auto known_flags = std::to_array<FlagDefinition>({
     {"evaluate", "", unrelated,
      "validate the run in --out, or the weights in --init, without training"},
     {"predict", "PATH", unrelated,
-     "classify an image or a folder of images, and print the results as CSV"},
+     "classify an image, or data in any form that --data takes, and print the results as CSV"},
+    {"top", "K", unrelated, "with --predict, print a row for each of the K likeliest classes"},
     {"dry-run", "", unrelated, "print the resolved settings as JSON, without training"},
     {"config", "FILE", unrelated, "read flags from a file with lines of 'name = value'"},
 });
@@ -176,8 +190,10 @@ Flags flags_from_command_line(const std::vector<std::string>& arguments) {
     for (const auto& option :
          po::command_line_parser(rest).options(options).style(style).run().options) {
       if (option.position_key >= 0) {
+        const bool is_shard = option.value[0].find(".tar") != std::string::npos;
         throw std::invalid_argument(
-            fmt::format("unexpected '{}'; see trainer --help", option.value[0]));
+            fmt::format("unexpected '{}'; {}", option.value[0],
+                        is_shard ? "put quotes around a pattern of shards" : "see trainer --help"));
       }
       flags[option.string_key] = option.value[0];
     }

@@ -35,10 +35,10 @@ const Choices<Device> devices{
 const Choices<bool> truths{{"true", true}, {"false", false}, {"yes", true}, {"no", false},
                            {"on", true},   {"off", false},   {"1", true},   {"0", false}};
 const std::map<std::string, bool Augmentation::*> augmentations{
-    {"crop", &Augmentation::padded_crop},
-    {"resized-crop", &Augmentation::resized_crop},
-    {"flip", &Augmentation::flip},
-    {"cutout", &Augmentation::cutout}};
+    {"crop", &Augmentation::padded_crop}, {"resized-crop", &Augmentation::resized_crop},
+    {"flip", &Augmentation::flip},        {"cutout", &Augmentation::cutout},
+    {"jitter", &Augmentation::jitter},    {"mixup", &Augmentation::mixup},
+    {"cutmix", &Augmentation::cutmix}};
 
 template <class T>
 std::string name_in(const Choices<T>& choices, T value) {
@@ -139,7 +139,7 @@ std::optional<Augmentation> read_augmentation(const Reader& read) {
     boost::trim(name);
     if (name == "none" && names.size() == 1) break;
     if (!augmentations.contains(name)) {
-      read.refuse("augment", "none, or some of crop,resized-crop,flip,cutout");
+      read.refuse("augment", "none, or some of crop,resized-crop,flip,cutout,jitter,mixup,cutmix");
     }
     augment.*augmentations.at(name) = true;
   }
@@ -180,6 +180,8 @@ void read_run(const Reader& read, Options& options) {
   options.tensorboard = read.is_on("tensorboard");
   options.evaluate = read.is_on("evaluate");
   options.predict = read.text("predict");
+  options.top = read.whole("top", 1, 1'000'000).value_or(1);
+  if (read.has("top") && !read.has("predict")) throw std::invalid_argument("--top needs --predict");
   options.dry_run = read.is_on("dry-run");
   if (options.evaluate && read.has("predict")) {
     throw std::invalid_argument("give --evaluate or --predict, not both");
@@ -193,10 +195,10 @@ void read_run(const Reader& read, Options& options) {
 }
 
 std::string canonical_value(const std::string& name, const std::string& value) {
-  if (name == "data" || name == "init" || (name == "model" && is_model_file(value))) {
+  if (is_path_flag(name) || (name == "model" && is_model_file(value))) {
     return (std::filesystem::path(value) / "").lexically_normal();
   }
-  const auto word = boost::to_lower_copy(value);
+  const auto word = name == "freeze" ? value : boost::to_lower_copy(value);
   for (const auto& [spelling, truth] : truths) {
     if (word == spelling) return truth ? "1" : "0";
   }
@@ -220,8 +222,15 @@ Options interpret(const Flags& flags) {
     }
   }
   options.data = read.text("data");
+  options.val_data = read.text("val-data");
+  options.stage = read.text("stage");
   options.model = is_model_file(read.text("model")) ? read.text("model") : read.word("model");
   options.init = read.text("init");
+  options.freeze = read.text("freeze");
+  options.balanced_classes =
+      read.choice<bool>("class-weights", {{"none", false}, {"balanced", true}});
+  options.ema = read.fraction("ema").value_or(0);
+  options.patience = read.whole("patience", 1, 1'000'000);
   options.image_size = read.whole("image-size", 8, 2048);
   options.val_fraction = read.fraction("val-fraction");
   options.augment = read_augmentation(read);
@@ -253,6 +262,10 @@ Options interpret(const Flags& flags) {
 
 bool is_model_file(const std::string& model) {
   return model.find_first_of("./") != std::string::npos;
+}
+
+bool is_path_flag(const std::string& name) {
+  return name == "data" || name == "val-data" || name == "init";
 }
 
 bool is_same_value(const std::string& name, const std::string& one, const std::string& other) {

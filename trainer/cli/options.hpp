@@ -22,7 +22,7 @@ enum class KernelMode { automatic, fused, library };
 struct Options {
   Flags flags;
 
-  std::string data, model, init;
+  std::string data, val_data, stage, model, init, freeze;
   std::optional<std::int64_t> image_size;
   std::optional<double> val_fraction;
   std::optional<Augmentation> augment;
@@ -37,7 +37,9 @@ struct Options {
   std::optional<OptimizerKind> optimizer;
   std::optional<double> momentum, weight_decay, clip, label_smoothing;
   std::optional<bool> nesterov;
-  std::optional<std::int64_t> epochs, steps;
+  std::optional<bool> balanced_classes;
+  double ema = 0;
+  std::optional<std::int64_t> epochs, steps, patience;
   std::int64_t seed = 0;
 
   WorldOptions world;
@@ -52,6 +54,7 @@ struct Options {
   PacerOptions pace;
   bool trace = false, tensorboard = false, evaluate = false, dry_run = false;
   std::string predict;
+  std::int64_t top = 1;
 };
 
 /// Throws std::invalid_argument, naming the flag and what it takes.
@@ -59,6 +62,9 @@ Options interpret(const Flags& flags);
 
 /// Returns whether a value of --model is a path. No built-in model's name has a dot or a slash.
 bool is_model_file(const std::string& model);
+
+/// Returns whether a flag names data or weights, which may move between two starts of a run.
+bool is_path_flag(const std::string& name);
 
 /// Returns whether two valid spellings of a stored flag's value mean the same.
 bool is_same_value(const std::string& name, const std::string& one, const std::string& other);

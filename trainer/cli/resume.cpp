@@ -23,8 +23,6 @@ std::string stored_value(const RunState& stored, const std::string& name) {
   return {};
 }
 
-bool is_path_flag(const std::string& name) { return name == "data" || name == "init"; }
-
 }  // namespace
 
 Flags run_flags(Flags flags) {

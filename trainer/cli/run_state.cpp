@@ -23,16 +23,23 @@ namespace trainer {
 NLOHMANN_JSON_SERIALIZE_ENUM(Precision, {{Precision::fp32, "fp32"},
                                          {Precision::bf16, "bf16"},
                                          {Precision::fp16, "fp16"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(FineTuning, {{FineTuning::none, "none"},
+                                          {FineTuning::sizes, "sizes"},
+                                          {FineTuning::all, "all"}})
+YOKE_STORED_MEMBERS(ClassScores, top5, correct, total, mistakes)
 YOKE_STORED_MEMBERS(Shape, channels, height, width)
 YOKE_STORED_MEMBERS(Preprocessing, shape, crop_ratio, mean, std)
-YOKE_STORED_MEMBERS(ModelCard, model, classes, preprocessing, data, val_fraction, seed, program)
-YOKE_STORED_MEMBERS(Augmentation, padded_crop, resized_crop, flip, cutout)
+YOKE_STORED_MEMBERS(ModelCard, model, classes, preprocessing, data, val_fraction, seed, program,
+                    val_data, of_files)
+YOKE_STORED_MEMBERS(Augmentation, padded_crop, resized_crop, flip, cutout, jitter, mixup, cutmix)
 YOKE_STORED_MEMBERS(Settings, model, optimizer, momentum, weight_decay, max_gradient_norm,
                     label_smoothing, nesterov, sync_bn, compress, augment, precision, epochs, seed,
-                    global_batch, micro_batch, lr, lr_batch, lr_scaling, schedule)
+                    global_batch, micro_batch, lr, lr_batch, lr_scaling, schedule, fine_tuning,
+                    balanced_classes, ema)
 YOKE_STORED_MEMBERS(KernelChoice, mode, target, fused, fused_layers, library_layers)
 YOKE_STORED_MEMBERS(RunState, flags, card, data_fingerprint, data_sample, init_digest, world_size,
-                    settings, kernels, score, scored_step, best_step, best_correct, skipped_files)
+                    settings, kernels, score, class_scores, epochs_since_best, scored_step,
+                    best_step, best_correct, skipped_files)
 
 namespace {
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/training/train_state.hpp"
+#include "trainer/cli/class_scores.hpp"
 #include "trainer/cli/settings.hpp"
 #include "trainer/data/dataset.hpp"
 #include "yoke/run_folder.hpp"
@@ -25,6 +26,8 @@ struct ModelCard {
   std::int64_t seed = 0;
   /// For an exported model, this is the name of its copy in the run's folder.
   std::string program{};
+  std::string val_data{};  ///< If this was given, it has the validation set.
+  bool of_files = false;   ///< The data is image files. Earlier releases do not say so.
 };
 
 std::string to_text(const ModelCard& card);
@@ -55,6 +58,8 @@ struct RunState {
   training::TrainState train;
 
   Score score;
+  ClassScores class_scores;
+  std::int64_t epochs_since_best = 0;
   std::int64_t scored_step = -1;
   std::int64_t best_step = -1;
   std::int64_t best_correct = -1;

@@ -93,6 +93,8 @@ Settings basic_settings(const Options& options, const Recipe& recipe) {
       settings.optimizer == OptimizerKind::adamw ? adamw_weight_decay : recipe.weight_decay);
 
   settings.label_smoothing = options.label_smoothing.value_or(recipe.label_smoothing);
+  settings.balanced_classes = options.balanced_classes.value_or(recipe.balances_classes);
+  settings.ema = options.ema;
   settings.sync_bn = options.sync_bn;
   settings.compress = options.compress;
   settings.augment = options.augment.value_or(recipe.augment);
@@ -161,8 +163,12 @@ void choose_learning_rate(Settings& settings, const Options& options, const Reci
   settings.lr_batch = options.lr_batch.value_or(tuned_for);
   settings.lr_scaling = options.lr_scaling.value_or(sgd ? Scaling::linear : Scaling::sqrt);
   const double factor = rate_factor(settings.lr_scaling, settings.global_batch, settings.lr_batch);
+  auto warmup_epochs = options.warmup_epochs;
+  if (!warmup_epochs && recipe.warmup_share > 0) {
+    warmup_epochs = recipe.warmup_share * static_cast<double>(settings.epochs);
+  }
   settings.schedule = scaled_schedule(settings.lr, factor, options.schedule, settings.epochs,
-                                      samples, options.warmup_epochs);
+                                      samples, warmup_epochs);
   auto norm = recipe.max_gradient_norm;
   if (norm == 0) norm = training::default_max_gradient_norm(training::trainer_policy, factor);
   settings.max_gradient_norm = options.clip.value_or(norm);

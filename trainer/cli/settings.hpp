@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "trainer/cli/options.hpp"
+#include "trainer/cli/fine_tuning.hpp"
 
 namespace yoke::trainer {
 
@@ -28,6 +28,10 @@ struct Settings {
   std::int64_t lr_batch = 1;
   Scaling lr_scaling = Scaling::linear;
   Schedule schedule;
+
+  FineTuning fine_tuning = FineTuning::none;
+  bool balanced_classes = false;
+  double ema = 0;
 };
 
 std::string model_name(const Options& options);
@@ -35,7 +39,7 @@ std::string model_name(const Options& options);
 /// Returns the end of a message about memory, such as "raise --gpu-memory-limit".
 std::string advice_for_more_memory(const Options& options);
 
-/// Returns all settings but the precision, the batch and the learning rate.
+/// Returns all settings but the precision, the batch, the learning rate and `fine_tuning`.
 Settings basic_settings(const Options& options, const Recipe& recipe);
 
 /// Returns the seconds that the slowest rank takes for a forward and backward pass over so many

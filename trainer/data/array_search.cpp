@@ -30,8 +30,8 @@ Arrays arrays_of_file(const fs::path& file) {
   };
   if (arrays && std::ranges::any_of(arrays->files, is_named_alike)) return std::move(*arrays);
   throw std::invalid_argument(
-      fmt::format("--data {} is not an IDX file or a CIFAR batch. Give the folder of the data; if "
-                  "this is an archive, unpack it",
+      fmt::format("{} is not an IDX file or a CIFAR batch, a tar or zip archive, or a table that "
+                  "ends in .csv, .tsv or .txt. Give the folder of the data",
                   file.string()));
 }
 
@@ -46,7 +46,7 @@ std::string other_data_set(const ImageTree& tree, const FileNames& others,
           return fmt::format("{} data in {}/", arrays->kind, tree.full(name));
         }
       }
-      if (images_under(tree.full(name), progress).empty()) continue;
+      if (images_under(tree.full(name), progress, /*enough=*/1).empty()) continue;
     } catch (const std::invalid_argument&) {
       // What cannot be read is no data set, and is named as not used.
       continue;
@@ -62,8 +62,15 @@ std::string other_data_set(const ImageTree& tree, const FileNames& others,
 
 }  // namespace
 
+bool has_arrays_beside(const fs::path& file) {
+  return std::ranges::any_of(array_places, [&](const char* place) {
+    return arrays_in(fs::absolute(file).parent_path() / place).has_value();
+  });
+}
+
 std::optional<FoundArrays> find_arrays(const std::string& path, bool take_first,
                                        const std::function<void()>& progress) {
+  if (is_synthetic(path)) return FoundArrays{synthetic(path.substr(synthetic_prefix.size()))};
   auto folder = fs::absolute(path);
   const bool is_file = type_of_file(path) != fs::file_type::directory;
   if (is_file && !take_first) return FoundArrays{arrays_of_file(path)};

@@ -10,6 +10,52 @@
 
 namespace yoke::trainer {
 
+namespace {
+
+/// Reads `count` samples from the `first` on.
+void read_part(const Arrays& arrays, std::int64_t first, std::int64_t count, std::uint8_t* pixels,
+               std::int32_t* labels, const std::function<void()>& progress) {
+  const auto size = arrays.shape.size();
+  std::vector<std::uint8_t> all_pixels(arrays.stored * size);
+  std::vector<std::int32_t> all_labels(arrays.stored);
+  arrays.read(all_pixels.data(), all_labels.data(), progress);
+  for (std::int64_t i = 0; i < count; ++i) {
+    const auto stored = (first + i) % arrays.stored;
+    std::copy_n(&all_pixels[stored * size], size, pixels + i * size);
+    labels[i] = all_labels[stored];
+  }
+}
+
+}  // namespace
+
+Arrays with_validation(const Arrays& data, const Arrays& other, const std::string& what) {
+  const auto describe = [](Shape shape) {
+    return fmt::format("{}x{}x{}", shape.channels, shape.height, shape.width);
+  };
+  if (data.shape != other.shape) {
+    throw std::invalid_argument(fmt::format("{} has images of {}, and the training set of {}", what,
+                                            describe(other.shape), describe(data.shape)));
+  }
+  if (!data.classes.empty() && !other.classes.empty() && data.classes != other.classes) {
+    throw std::invalid_argument(fmt::format("{} has other classes than the training set", what));
+  }
+  auto both = data;
+  both.test = other.test > 0 ? other.test : other.train;
+  both.stored = both.train + both.test;
+  both.read = [data, other, what, test = both.test](std::uint8_t* pixels, std::int32_t* labels,
+                                                    const auto& progress) {
+    read_part(data, 0, data.train, pixels, labels, progress);
+    auto* theirs = labels + data.train;
+    read_part(other, other.train + other.test - test, test, pixels + data.train * data.shape.size(),
+              theirs, progress);
+    const auto largest = *std::max_element(theirs, theirs + test);
+    if (largest <= *std::max_element(labels, theirs)) return;
+    throw std::invalid_argument(fmt::format(
+        "{} has the label {}, and the training set has no images of it", what, largest));
+  };
+  return both;
+}
+
 Arrays synthetic(const std::string& specification) {
   // The numbers are channels, height, width, classes and samples. The last one is optional.
   std::array<std::int64_t, 5> numbers{0, 0, 0, 0, 4096};

@@ -35,6 +35,13 @@ struct Arrays {
 std::optional<Arrays> find_idx(const std::filesystem::path& folder);
 std::optional<Arrays> find_cifar(const std::filesystem::path& folder);
 
+/// Returns the training set of `data`, with the validation set of `other`, or all of it if it has
+/// none. `what` is the user's name for `other`.
+Arrays with_validation(const Arrays& data, const Arrays& other, const std::string& what);
+
+inline constexpr std::string_view synthetic_prefix = "synthetic:";
+inline bool is_synthetic(const std::string& path) { return path.starts_with(synthetic_prefix); }
+
 /// Makes a data set from "CxHxW:CLASSES[:SAMPLES]". The samples of a class are noisy copies of one
 /// random image.
 Arrays synthetic(const std::string& specification);

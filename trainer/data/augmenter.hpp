@@ -16,6 +16,11 @@ namespace choice {
 enum Row { stored_index, label, top, left, direction, cutout_row, cutout_column, row_count };
 }
 
+/// The rows of a second table, of floats. Within its box, an image has this share of another.
+namespace blend {
+enum Row { brightness, contrast, saturation, top, bottom, left, right, other_in_box, row_count };
+}
+
 /// Makes the choices for one epoch.
 class Augmenter {
  public:
@@ -29,6 +34,8 @@ class Augmenter {
 
   /// Fills a table of choice::row_count rows.
   void fill_table(const std::vector<std::int64_t>& samples, std::int64_t* table) const;
+  /// Fills a table of blend::row_count rows.
+  void fill_blends(const std::vector<std::int64_t>& samples, float* table) const;
 
  private:
   [[nodiscard]] Random random_for(std::int64_t sample, std::uint64_t purpose) const;

@@ -39,8 +39,9 @@ std::string BadFileLimit::excess(const BadSamples& bad) {
   if (sizes_.empty()) {
     for (const auto sample : data_.train) count(sample, sizes_);
     for (const auto sample : data_.eval) count(sample, sizes_);
+    sizes_[{}] += data_.lost;
   }
-  Counts counts;
+  Counts counts{{{}, data_.lost}};
   for (const auto& [sample, why] : bad) count(sample, counts);
   for (const auto& [group, lost] : counts) {
     const auto& [name, split] = group;

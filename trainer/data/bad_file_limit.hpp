@@ -15,7 +15,8 @@ using BadSamples = std::map<std::int64_t, std::string>;
 bool is_over_limit(std::int64_t bad, std::int64_t files);
 
 /// Holds the files of a data set to that limit: all together, each split, and each class of a
-/// split. Unlabelled images have their folders for classes. Removed samples do not count.
+/// split. Unlabelled images have their folders for classes. Removed samples do not count, and the
+/// lost ones of damaged shards count among all together.
 class BadFileLimit {
  public:
   explicit BadFileLimit(const Dataset& data) : data_(data) {}

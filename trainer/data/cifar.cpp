@@ -10,6 +10,7 @@
 
 #include "base/text.hpp"
 #include "trainer/data/arrays.hpp"
+#include "trainer/data/foreign_formats.hpp"
 #include "trainer/data/image_tree.hpp"
 #include "trainer/data/reading.hpp"
 
@@ -68,10 +69,7 @@ std::optional<Arrays> find_cifar(const fs::path& folder) {
   std::array<std::uintmax_t, 3> whole_records{};
   for (const auto& path : visible_files(folder)) {
     const auto name = boost::to_lower_copy(path.filename().string());
-    if (name == "data_batch_1") {
-      throw std::invalid_argument(fmt::format(
-          "{} is the Python version of CIFAR; get the binary version", folder.string()));
-    }
+    if (name == "data_batch_1") refuse_foreign_format(path);
     if (!name.ends_with(".bin")) continue;
     auto& batch = batches.emplace_back(CifarBatch{path});
     with_retries(path, [&] { batch.bytes = static_cast<std::int64_t>(fs::file_size(path)); });
@@ -112,10 +110,6 @@ std::optional<Arrays> find_cifar(const fs::path& folder) {
     } else {
       arrays.test += batch.records;
     }
-  }
-  if (arrays.train == 0) {
-    throw std::invalid_argument(
-        fmt::format("{} has a CIFAR batch for testing, and none for training", folder.string()));
   }
   arrays.stored = arrays.train + arrays.test;
   arrays.classes =

@@ -19,7 +19,8 @@ DataLoader::DataLoader(World& world, const Dataset& data, const Preprocessing& p
       device_(device),
       seed_(seed),
       augmenter_(data, {}, seed, 0),
-      transform_(data.shape, preprocessing, device) {
+      transform_(data.shape, preprocessing, device),
+      mixer_(preprocessing, device) {
   if (data.files) {
     decoder_.emplace(world, data);
     return;
@@ -88,6 +89,11 @@ RawBatch DataLoader::fetch() {
   }
   batch.tensors = {choices};
   if (pixels.defined()) batch.tensors.push_back(pixels);
+  if (augmenter_.on_device().blends()) {
+    const auto& blends =
+        batch.tensors.emplace_back(host_tensor({blend::row_count, count}, at::kFloat));
+    augmenter_.fill_blends(batch.samples, blends.data_ptr<float>());
+  }
   return batch;
 }
 
@@ -99,9 +105,11 @@ Batch DataLoader::prepare(const std::vector<at::Tensor>& on_device,
                           const kernels::KernelSet& kernels) const {
   const auto& choices = on_device.front();
   const bool gathers = device_has_all_pixels();
-  return {transform_.apply(gathers ? all_pixels_ : on_device[1], choices, gathers,
-                           augmenter_.on_device(), kernels),
-          choices[choice::label]};
+  const auto augmentation = augmenter_.on_device();
+  const Batch batch{transform_.apply(gathers ? all_pixels_ : on_device[1], choices, gathers,
+                                     augmentation, kernels),
+                    choices[choice::label]};
+  return augmentation.blends() ? mixer_.apply(batch, on_device.back(), augmentation) : batch;
 }
 
 kernels::Site DataLoader::site(Augmentation augmentation) const {

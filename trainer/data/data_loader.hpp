@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "trainer/data/batch_decoder.hpp"
+#include "trainer/data/batch_mixer.hpp"
 #include "trainer/data/batch_transform.hpp"
 #include "trainer/kernels/survey.hpp"
 
@@ -12,13 +13,9 @@ namespace yoke::trainer {
 struct RawBatch {
   Samples samples;  ///< Files that could not be read are left out.
   std::int64_t unreadable = 0;
-  /// The table of choices comes first. The pixels follow, unless the device holds all the data. A
-  /// batch with no samples has no tensors.
+  /// The table of choices comes first. The pixels follow, unless the device holds all the data. The
+  /// table of blends is the last, if there is one. A batch with no samples has no tensors.
   std::vector<at::Tensor> tensors{};
-};
-
-struct Batch {
-  at::Tensor images, labels;
 };
 
 /// Turns sample indices into normalised batches on the device. Arrays are kept on the device if
@@ -64,6 +61,7 @@ class DataLoader {
   std::int64_t seed_;
   Augmenter augmenter_;
   BatchTransform transform_;
+  BatchMixer mixer_;
   at::Tensor all_pixels_;  ///< It is undefined for image files.
   std::int64_t batches_ahead_ = 0;
   std::deque<Samples> waiting_;

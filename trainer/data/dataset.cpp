@@ -6,9 +6,11 @@
 #include <cmath>
 #include <utility>
 
+#include "base/text.hpp"
 #include "trainer/data/array_search.hpp"
 #include "trainer/data/names.hpp"
 #include "trainer/data/reading.hpp"
+#include "trainer/data/unlabelled.hpp"
 
 namespace yoke::trainer {
 namespace {
@@ -16,11 +18,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr auto default_data = "/usr/share/datasets/fashion-mnist";
-constexpr std::string_view synthetic_prefix = "synthetic:";
 
 /// Returns the pixels, or the names of the image files.
 std::string_view content_of(const Dataset& data) {
-  if (data.files) return data.files->paths();
+  if (data.files) return data.files->files().paths();
   return {reinterpret_cast<const char*>(data.pixels.get()),
           static_cast<std::size_t>(std::ssize(data.labels) * data.shape.size())};
 }
@@ -36,21 +37,38 @@ void split_and_fingerprint(World& world, Dataset& data, const DataRequest& reque
       world.rank() == 0 ? fingerprint_of(content_of(data), data.labels, data.train) : "");
 }
 
-std::optional<FoundArrays> arrays_at(World& world, const std::string& path, bool take_first) {
-  if (path.starts_with(synthetic_prefix)) {
-    return FoundArrays{synthetic(path.substr(synthetic_prefix.size()))};
-  }
-  if (type_of_file(path) != fs::file_type::not_found) {
-    return find_arrays(path, take_first, [&] { world.progress(); });
-  }
-  if (path == default_data) {
-    throw std::invalid_argument(
-        fmt::format("the default data, Fashion-MNIST, is not in {}. Get it with 'sudo apt-get "
-                    "install dataset-fashion-mnist', give your own with --data PATH, or use "
-                    "none: trainer --data synthetic:1x28x28:10",
-                    path));
-  }
-  throw std::invalid_argument(fmt::format("--data {}: no such file or folder", path));
+/// Collective. Rank 0 identifies the source for all.
+Source agree_on_source(World& world, const std::function<Source()>& identify) {
+  std::string words;
+  Source source;
+  world.together([&] {
+    if (world.rank() != 0) return;
+    source = identify();
+    for (const auto& archive : source.archives) words += '\0' + archive;
+  });
+  source.path = world.broadcast(source.path);
+  world.host().broadcast(&source.kind, sizeof source.kind, 0, nullptr);
+  words = world.broadcast(std::move(words));
+  if (!words.empty()) source.archives = split(std::string_view(words).substr(1), '\0');
+  return source;
+}
+
+void check_default_data(const std::string& path) {
+  if (path != default_data || type_of_file(path) != fs::file_type::not_found) return;
+  throw std::invalid_argument(
+      fmt::format("the default data, Fashion-MNIST, is not in {}. Get it with 'sudo apt-get "
+                  "install dataset-fashion-mnist', give your own with --data PATH, or use "
+                  "none: trainer --data synthetic:1x28x28:10",
+                  path));
+}
+
+FoundArrays arrays_at(World& world, const std::string& path) {
+  const bool is_there = is_synthetic(path) || type_of_file(path) != fs::file_type::not_found;
+  if (!is_there) throw std::invalid_argument(fmt::format("{}: no such file or folder", path));
+  // Rank 0 has looked for other readings.
+  auto found = find_arrays(path, /*take_first=*/true, [&] { world.progress(); });
+  if (found) return *std::move(found);
+  throw std::invalid_argument(fmt::format("{} holds other data here than on rank 0's node", path));
 }
 
 void check_memory_for(const Arrays& arrays, const std::string& path) {
@@ -85,18 +103,56 @@ void load_arrays(World& world, const Arrays& arrays, const DataRequest& request,
   split_and_fingerprint(world, data, request, arrays.train, arrays.train + arrays.test);
 }
 
-Dataset load_files(World& world, const DataRequest& request, const fs::path& root,
-                   const std::function<Listing()>& list) {
-  std::string packed;
+Dataset open_arrays(World& world, const DataRequest& request, const std::string& path) {
+  Dataset data{path};
+  Arrays arrays;
   world.together([&] {
-    if (world.rank() == 0) packed = pack(list());
+    auto found = arrays_at(world, path);
+    arrays = std::move(found.arrays);
+    data.warnings = std::move(found.warnings);
+    if (!request.validation.empty()) {
+      arrays =
+          with_validation(arrays, arrays_at(world, request.validation).arrays, request.validation);
+      data.validation_folder = as_text(request.validation);
+    }
+    check_memory_for(arrays, path);
+  });
+  const auto seen = fmt::format("{} {} {}", arrays.train, arrays.test, arrays.shape.size());
+  const auto seen_first = world.broadcast(seen);
+  world.together([&] {
+    if (seen == seen_first) return;
+    throw std::invalid_argument(
+        fmt::format("{} holds other data here than on rank 0's node", path));
+  });
+  load_arrays(world, arrays, request, data);
+  if (request.stage.is_used()) {
+    data.warnings.push_back(fmt::format(
+        "nothing is staged, as each node reads {} data once, into its memory", data.kind));
+  }
+  return data;
+}
+
+Dataset open_files(World& world, const DataRequest& request, const std::vector<Source>& sources,
+                   const std::function<Listing()>& list) {
+  std::vector<std::string> archives;
+  for (const auto& source : sources) {
+    archives.insert(archives.end(), source.archives.begin(), source.archives.end());
+  }
+  world.together([&] {
     if (request.for_files.shape.channels % 2 == 0) {
       throw std::invalid_argument("image files have 1 or 3 channels, and this model takes neither");
     }
   });
+  request.stage.copy_archives(world, archives);
+  std::string packed;
+  world.together([&] {
+    if (world.rank() == 0) packed = pack(list());
+  });
   auto listing = unpack(world.broadcast(std::move(packed)));
+  auto files = std::make_unique<SampleFiles>(listing, request.stage);
+  files->stage_files(world);
   Dataset data{.path = request.path,
-               .kind = "image files",
+               .kind = std::move(listing.kind),
                .shape = request.for_files.shape,
                .classes = std::move(listing.classes),
                .labels = std::move(listing.labels),
@@ -104,8 +160,11 @@ Dataset load_files(World& world, const DataRequest& request, const fs::path& roo
                .validation_folder = std::move(listing.validation_folder),
                .warnings = std::move(listing.warnings),
                .suspects = std::move(listing.suspects),
-               .removed = std::move(listing.removed)};
-  data.files = std::make_shared<ImageFiles>(world, root, std::move(listing.paths), data.shape,
+               .removed = std::move(listing.removed),
+               .damaged = std::move(listing.damaged),
+               .lost = listing.lost,
+               .numbered = listing.numbered};
+  data.files = std::make_shared<ImageFiles>(world, std::move(files), data.shape,
                                             request.for_files.crop_ratio,
                                             request.cache_bytes.value_or(available_memory() / 2));
   split_and_fingerprint(world, data, request, listing.train, std::ssize(data.labels));
@@ -120,38 +179,47 @@ Preprocessing imagenet_preprocessing(std::int64_t side, bool resized_crop) {
 }
 
 Dataset open_dataset(World& world, const DataRequest& request) {
-  Dataset data{request.path.empty() ? default_data : request.path};
-  std::optional<Arrays> arrays;
-  world.together([&] {
-    // A run's own data was chosen at its first start. Otherwise rank 0 looks for other readings.
-    auto found = arrays_at(world, data.path, request.history.has_value() || world.rank() != 0);
-    if (!found) return;
-    arrays = std::move(found->arrays);
-    data.warnings = std::move(found->warnings);
-    check_memory_for(*arrays, data.path);
-  });
-  const auto seen =
-      arrays ? fmt::format("{} {} {}", arrays->train, arrays->test, arrays->shape.size()) : "";
-  const auto seen_first = world.broadcast(seen);
-  world.together([&] {
-    if (seen != seen_first) {
-      throw std::invalid_argument(
-          fmt::format("{} holds other data here than on rank 0's node", data.path));
-    }
-  });
-  if (arrays) {
-    load_arrays(world, *arrays, request, data);
-    return data;
+  const auto progress = [&] { world.progress(); };
+  const auto identify = [&](const char* flag, const std::string& path, bool prefers_arrays) {
+    return agree_on_source(world, [&] {
+      check_default_data(path);
+      return identify_source({flag, path, prefers_arrays, progress});
+    });
+  };
+  const auto path = request.path.empty() ? default_data : request.path;
+  // A run's own data was chosen at its first start.
+  std::vector sources{identify(request.flag, path, request.history && !request.history->of_files)};
+  if (!request.validation.empty()) {
+    sources.push_back(identify("--val-data", request.validation, false));
   }
-  return load_files(world, request, request.path, [&] {
-    return list_as_before(data.path, request.history.value_or(DataHistory{}),
-                          {request.val_fraction, request.seed}, [&] { world.progress(); });
+  const auto is_arrays = [](const Source& source) { return source.kind == Source::Kind::arrays; };
+  if (std::ranges::all_of(sources, is_arrays)) return open_arrays(world, request, path);
+
+  return open_files(world, request, sources, [&] {
+    if (std::ranges::any_of(sources, is_arrays)) {
+      throw std::invalid_argument(
+          "of --data and --val-data, one is image files and the other is IDX, CIFAR or synthetic. "
+          "Give both in one of those two forms, or score the second later with --evaluate");
+    }
+    FileSources files{sources[0], std::nullopt, request.stage};
+    if (sources.size() > 1) files.validation = sources[1];
+    return list_as_before(files, request.history.value_or(DataHistory{}),
+                          {request.val_fraction, request.seed}, progress);
   });
 }
 
 Dataset open_images(World& world, const DataRequest& request) {
-  return load_files(world, request, "",
-                    [&] { return list_images(request.path, [&] { world.progress(); }); });
+  const auto progress = [&] { world.progress(); };
+  const auto source =
+      agree_on_source(world, [&] { return identify_images(request.path, progress); });
+  auto all = request;
+  all.val_fraction = 1;
+  auto data = source.kind == Source::Kind::arrays
+                  ? open_arrays(world, all, request.path)
+                  : open_files(world, all, {source},
+                               [&] { return list_images(source, request.stage, progress); });
+  data.classes.clear();
+  return data;
 }
 
 std::string fingerprint_with(const Dataset& data, HoldOut hold_out) {

@@ -39,6 +39,9 @@ struct Dataset {
   std::string train_folder, validation_folder;
   std::vector<std::string> warnings;
   std::vector<std::int64_t> suspects, removed;
+  std::map<std::string, std::string> damaged;
+  std::int64_t lost = 0;
+  bool numbered = false;
 
   /// Returns the index at which a sample is stored. Large synthetic data sets repeat their images.
   [[nodiscard]] std::int64_t stored(std::int64_t sample) const {
@@ -54,13 +57,17 @@ struct DataRequest {
   std::optional<std::int64_t> cache_bytes;
   /// This is set if a run has used the data before. Only rank 0's content counts.
   std::optional<DataHistory> history{};
+  std::string validation{};  ///< If this is given, it has the validation set.
+  Stage stage{};
+  const char* flag = "--data";  ///< Messages name this flag for the path.
 };
 
 /// Collective. Opens a data set, and recognises its format by its content. Files are listed once
 /// for the job, and the data is held once on each node.
 Dataset open_dataset(World& world, const DataRequest& request);
 
-/// Collective. Opens unlabelled images, and puts them all in `eval`.
+/// Collective. Opens images with no regard to labels, and puts them all in `eval`. Of arrays that
+/// have a validation set, it takes only that.
 Dataset open_images(World& world, const DataRequest& request);
 
 /// Returns the fingerprint that `held_out` data would have if it were split in another way.

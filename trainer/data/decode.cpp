@@ -1,8 +1,10 @@
 #include <fmt/format.h>
 #include <webp/decode.h>
 
+#include <algorithm>
 #include <memory>
 #include <stdexcept>
+#include <utility>
 
 #include "trainer/data/image.hpp"
 
@@ -53,6 +55,30 @@ Image over_white(const std::uint8_t* rgba, int width, int height) {
   return image;
 }
 
+Image upright(Image image, int orientation) {
+  if (orientation < 2 || orientation > 8) return image;
+  const bool transposed = orientation >= 5;
+  const bool from_right =
+      orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
+  const bool from_bottom =
+      orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+  Image turned{image.width, image.height, std::vector<std::uint8_t>(image.rgb.size())};
+  turned.traits.turned = true;
+  if (transposed) std::swap(turned.width, turned.height);
+  auto* out = turned.rgb.data();
+  for (int y = 0; y < turned.height; ++y) {
+    for (int x = 0; x < turned.width; ++x) {
+      std::size_t column = x;
+      std::size_t row = y;
+      if (transposed) std::swap(column, row);
+      if (from_right) column = image.width - 1 - column;
+      if (from_bottom) row = image.height - 1 - row;
+      out = std::copy_n(&image.rgb[3 * (row * image.width + column)], 3, out);
+    }
+  }
+  return turned;
+}
+
 void check_pixel_count(std::int64_t width, std::int64_t height) {
   if (width < 1 || height < 1 || width > most_pixels / height) {
     throw std::runtime_error(fmt::format("it has {}x{} pixels, and the limit is {} million", width,
@@ -73,7 +99,9 @@ Image decode_image(std::string_view file, int least_side) {
     case ImageFormat::none:
       break;
   }
-  throw std::runtime_error(file.empty() ? "it is empty" : "it is not JPEG, PNG, BMP, GIF or WebP");
+  if (file.starts_with("II") || file.starts_with("MM")) return decode_tiff(file);
+  throw std::runtime_error(file.empty() ? "it is empty"
+                                        : "it is not JPEG, PNG, BMP, GIF, WebP or TIFF");
 }
 
 }  // namespace yoke::trainer

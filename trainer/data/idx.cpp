@@ -162,7 +162,8 @@ std::optional<Arrays> find_idx(const fs::path& folder) {
   };
   for (const auto& path : visible_files(folder)) {
     const auto name = boost::to_lower_copy(path.filename().string());
-    if (name.ends_with(".bin")) continue;  // a CIFAR record can look like an IDX header
+    if (name.ends_with(".bin")) continue;    // a CIFAR record can look like an IDX header
+    if (has_archive_ending(path)) continue;  // there may be thousands of shards
     IdxHeader found{path};
     with_retries(path, [&] { found.sizes = IdxFile(path).read_header(); });
     if (found.sizes.empty() && (name.ends_with("-ubyte") || name.ends_with("-ubyte.gz"))) {
@@ -175,9 +176,9 @@ std::optional<Arrays> find_idx(const fs::path& folder) {
     files.push_back(path);
   }
   if (is_empty(train) && is_empty(test)) return std::nullopt;
-  if (is_empty(train)) throw_bad_idx(folder, "has IDX files for testing, and none for training");
 
-  Arrays arrays{"IDX", checked_image_shape(train), train.images.sizes[0]};
+  Arrays arrays{"IDX", checked_image_shape(is_empty(train) ? test : train)};
+  if (!is_empty(train)) arrays.train = train.images.sizes[0];
   if (!is_empty(test)) {
     if (checked_image_shape(test) != arrays.shape) {
       throw_bad_idx(test.images.path, "has images of another size than the training ones");
@@ -193,7 +194,7 @@ std::optional<Arrays> find_idx(const fs::path& folder) {
   }
   arrays.read = [train, test, count = arrays.train, size = arrays.shape.size()](
                     auto* pixels, auto* labels, const auto& progress) {
-    read_idx_split(train, pixels, labels, progress);
+    if (count > 0) read_idx_split(train, pixels, labels, progress);
     if (!test.images.path.empty()) {
       read_idx_split(test, pixels + count * size, labels + count, progress);
     }

@@ -24,7 +24,7 @@ struct Image {
 inline constexpr std::int64_t most_pixels = 120'000'000;
 
 /// Returns whether a file that begins with `start` is JPEG, PNG, BMP, GIF or WebP. The first 18
-/// bytes are enough.
+/// bytes are enough. It leaves out TIFF, whose first bytes cameras' raw files have too.
 bool is_image(std::string_view start);
 
 /// Returns the pixels that Pillow gives, except that a JPEG is turned upright, transparency is
@@ -37,6 +37,9 @@ Image decode_image(std::string_view file, int least_side);
 Image decode_jpeg(std::string_view file, int least_side);
 Image decode_png(std::string_view file);
 Image decode_bmp_or_gif(std::string_view file);
+Image decode_tiff(std::string_view file);
+/// Turns an image by an EXIF orientation, from 1 (upright) to 8.
+Image upright(Image image, int orientation);
 Image over_white(const std::uint8_t* rgba, int width, int height);
 void check_pixel_count(std::int64_t width, std::int64_t height);
 

@@ -8,13 +8,11 @@
 #include <cmath>
 #include <cstring>
 
-#include "trainer/data/reading.hpp"
 #include "yoke/telemetry.hpp"
 
 namespace yoke::trainer {
 namespace {
 
-constexpr std::int64_t max_image_file_bytes = 512 << 20;
 /// An image with a more extreme aspect ratio than this is cropped to its middle.
 constexpr double widest_aspect = 3;
 constexpr std::int64_t cache_word_bytes = sizeof(std::int64_t);
@@ -50,37 +48,17 @@ Box random_crop(ImageSize size, Shape shape, Random& random) {
   return centre_crop(size, shape, 1);
 }
 
-std::string read_image_file(const std::string& path) {
-  std::string bytes;
-  with_retries(path, [&] {
-    try {
-      InputFile file(path);
-      const auto size = file.size();
-      if (size > max_image_file_bytes) throw std::runtime_error("it is larger than 512 MiB");
-      bytes = file.read(size);
-    } catch (const std::system_error& error) {
-      if (may_pass(error.code())) throw;
-      throw std::runtime_error(error.code().message());
-    }
-  });
-  return bytes;
-}
-
 }  // namespace
 
-ImageFiles::ImageFiles(World& world, std::filesystem::path root, std::string paths, Shape shape,
+ImageFiles::ImageFiles(World& world, std::unique_ptr<SampleFiles> files, Shape shape,
                        double crop_ratio, std::int64_t cache_bytes)
-    : root_(std::move(root)),
-      paths_(std::move(paths)),
+    : files_(std::move(files)),
       shape_(shape),
       crop_ratio_(crop_ratio),
       working_side_(static_cast<int>(
           std::lround(static_cast<double>(std::max(shape.width, shape.height)) / crop_ratio))) {
-  for (std::size_t at = 0; at < paths_.size(); at = paths_.find('\0', at) + 1) {
-    starts_.push_back(at);
-  }
   world.host().all_reduce({&cache_bytes, 1, DataType::int64}, Reduction::min, nullptr);
-  cache_bytes_ = cache_bytes + (std::ssize(starts_) + 1) * cache_word_bytes;
+  cache_bytes_ = cache_bytes + (files_->count() + 1) * cache_word_bytes;
   cache_ = world.share(cache_bytes_).data;
 }
 
@@ -90,11 +68,10 @@ std::atomic_ref<std::int64_t> ImageFiles::cache_word(std::int64_t index) const {
 
 Image ImageFiles::decode(std::int64_t sample) const {
   const double start = seconds_now();
-  const auto name = path(sample);
-  const auto file = read_image_file(name);
+  const auto file = files_->read(sample);
   reading_ += seconds_now() - start;
   Image image = decode_image(file, working_side_);
-  notes_.add(name, image.traits);
+  notes_.add(path(sample), image.traits);
   return image;
 }
 
@@ -117,7 +94,7 @@ Image ImageFiles::working_copy(std::int64_t sample) const {
 void ImageFiles::add_to_cache(std::int64_t sample, const Image& image) const {
   const ImageSize size{image.width, image.height};
   const auto bytes = std::ssize(image.rgb) + static_cast<std::int64_t>(sizeof size);
-  const auto at = (std::ssize(starts_) + 1) * cache_word_bytes + cache_word(0).fetch_add(bytes);
+  const auto at = (files_->count() + 1) * cache_word_bytes + cache_word(0).fetch_add(bytes);
   if (at + bytes > cache_bytes_) return;
 #ifdef MADV_POPULATE_WRITE
   // This one call replaces a page fault for each page. An older kernel refuses it, which is

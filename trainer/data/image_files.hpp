@@ -1,12 +1,12 @@
 #pragma once
 
 #include <atomic>
-#include <filesystem>
 #include <optional>
 #include <string>
 
 #include "trainer/data/image.hpp"
 #include "trainer/data/pixel_notes.hpp"
+#include "trainer/data/sample_files.hpp"
 #include "trainer/data/shape.hpp"
 #include "yoke/scaling.hpp"
 #include "yoke/world.hpp"
@@ -18,17 +18,12 @@ namespace yoke::trainer {
 /// the same whether it comes from the cache or from its file.
 class ImageFiles {
  public:
-  /// Collective. `paths` has the format of Listing::paths. A centre crop takes `crop_ratio` of the
-  /// shorter side.
-  ImageFiles(World& world, std::filesystem::path root, std::string paths, Shape shape,
-             double crop_ratio, std::int64_t cache_bytes);
+  /// Collective. A centre crop takes `crop_ratio` of the shorter side.
+  ImageFiles(World& world, std::unique_ptr<SampleFiles> files, Shape shape, double crop_ratio,
+             std::int64_t cache_bytes);
 
-  [[nodiscard]] std::string path(std::int64_t sample) const {
-    return root_ / &paths_[starts_[sample]];
-  }
-
-  /// Returns the paths as the constructor got them.
-  [[nodiscard]] std::string_view paths() const { return paths_; }
+  [[nodiscard]] const SampleFiles& files() const { return *files_; }
+  [[nodiscard]] std::string path(std::int64_t sample) const { return files_->path(sample); }
 
   struct View {
     /// If this is set, it chooses a random resized crop. Otherwise the centre is cropped.
@@ -54,9 +49,7 @@ class ImageFiles {
   void add_to_cache(std::int64_t sample, const Image& image) const;
   [[nodiscard]] std::atomic_ref<std::int64_t> cache_word(std::int64_t index) const;
 
-  std::filesystem::path root_;
-  std::string paths_;
-  std::vector<std::size_t> starts_;
+  std::unique_ptr<SampleFiles> files_;
   Shape shape_;
   double crop_ratio_;
   int working_side_;

@@ -31,18 +31,13 @@ FolderEntry examine_entry(const fs::directory_entry& entry) {
           ask([&](auto& error) { return entry.is_symlink(error); })};
 }
 
-/// Returns a folder's entries in sorted order. It leaves out hidden entries, and those that
-/// archivers and file servers add.
+/// Returns a folder's entries in sorted order, less the hidden ones.
 std::vector<FolderEntry> visible_entries(const fs::path& folder) {
   std::vector<FolderEntry> entries;
   with_retries(folder, [&] {
     entries.clear();
     for (const auto& entry : fs::directory_iterator(folder)) {
-      const auto name = entry.path().filename().string();
-      if (name.starts_with('.') || name == "__MACOSX" || name == "@eaDir" || name == "lost+found") {
-        continue;
-      }
-      entries.push_back(examine_entry(entry));
+      if (!is_hidden(entry.path().filename())) entries.push_back(examine_entry(entry));
     }
   });
   std::sort(entries.begin(), entries.end(),
@@ -53,11 +48,10 @@ std::vector<FolderEntry> visible_entries(const fs::path& folder) {
 /// A file with an image extension is not opened yet. There may be millions, and a bad one should be
 /// reported later instead of being dropped here.
 bool is_image_file(const FolderEntry& entry) {
-  static const std::set<std::string> endings{".jpg", ".jpeg", ".jpe", ".jfif", ".png",  ".bmp",
-                                             ".gif", ".webp", ".tif", ".tiff", ".heic", ".avif"};
   if (entry.is_folder) return false;
-  if (endings.contains(lower_case(entry.path.extension()))) return entry.is_file || entry.is_link;
-  return entry.is_file && is_image(start_of_file(entry.path, 18));
+  if (has_image_ending(entry.path.native())) return entry.is_file || entry.is_link;
+  return entry.is_file && !has_archive_ending(entry.path) &&
+         is_image(start_of_file(entry.path, 18));
 }
 
 fs::path real_path_of(const fs::path& folder) {
@@ -73,6 +67,26 @@ void sort_and_drop_repeats(FileNames& names) {
 
 }  // namespace
 
+bool is_hidden(const fs::path& name) {
+  const auto& text = name.native();
+  if (text.starts_with('.')) return text != "..";
+  return text == "__MACOSX" || text == "@eaDir" || text == "lost+found" ||
+         text.starts_with(stage_prefix);
+}
+
+bool has_image_ending(std::string_view path) {
+  static const std::set<std::string> endings{".jpg", ".jpeg", ".jpe", ".jfif", ".png",  ".bmp",
+                                             ".gif", ".webp", ".tif", ".tiff", ".heic", ".avif"};
+  const auto dot = path.rfind('.');
+  return dot != std::string::npos && endings.contains(lower_case(std::string(path.substr(dot))));
+}
+
+bool has_archive_ending(const fs::path& file) {
+  const auto name = lower_case(file.filename());
+  static const auto endings = words(".tar .zip .tgz .tbz2 .txz .tar.gz .tar.bz2 .tar.xz .tar.zst");
+  return std::ranges::any_of(endings, [&](auto& ending) { return name.ends_with(ending); });
+}
+
 std::vector<fs::path> visible_files(const fs::path& folder) {
   std::vector<fs::path> files;
   for (const auto& entry : visible_entries(folder)) {
@@ -81,7 +95,8 @@ std::vector<fs::path> visible_files(const fs::path& folder) {
   return files;
 }
 
-FileNames images_under(const fs::path& top, const std::function<void()>& progress) {
+FileNames images_under(const fs::path& top, const std::function<void()>& progress,
+                       std::size_t enough) {
   FileNames files;
   // The parent folders count as seen, because a link to one would bring in the other classes.
   std::set<fs::path> seen;
@@ -89,7 +104,7 @@ FileNames images_under(const fs::path& top, const std::function<void()>& progres
     above = above.parent_path();
   }
   seen.erase(real_path_of(top));
-  for (std::vector<fs::path> folders{top}; !folders.empty(); progress()) {
+  for (std::vector<fs::path> folders{top}; !folders.empty() && files.size() < enough; progress()) {
     const auto folder = folders.back();
     folders.pop_back();
     if (!seen.insert(real_path_of(folder)).second) continue;
@@ -106,6 +121,12 @@ ImageTree::ImageTree(const fs::path& root, std::set<std::string> assumed,
                      std::function<void()> progress)
     : root_(root / ""), assumed_(std::move(assumed)), progress_(std::move(progress)) {}
 
+ImageTree ImageTree::of_members(const fs::path& root, std::set<std::string> members) {
+  ImageTree tree(root, std::move(members), [] {});
+  tree.is_archive_ = true;
+  return tree;
+}
+
 FileNames ImageTree::assumed_under(const std::string& folder) const {
   FileNames files;
   for (auto file = assumed_.lower_bound(folder);
@@ -117,6 +138,7 @@ FileNames ImageTree::assumed_under(const std::string& folder) const {
 
 /// Returns whether only the assumed images are left of a folder.
 bool ImageTree::is_gone(const std::string& folder) const {
+  if (is_archive_) return true;
   return !assumed_under(folder).empty() && type_of_file(full(folder)) == fs::file_type::not_found;
 }
 
@@ -156,12 +178,25 @@ const ImageTree::Classes& ImageTree::classes_in(const std::string& folder) {
 
 FileNames ImageTree::loose_images_in(const std::string& folder) const {
   FileNames names;
+  for (const auto& file : assumed_under(folder)) {
+    if (file.find('/', folder.size()) == std::string::npos) {
+      names.push_back(file.substr(folder.size()));
+    }
+  }
   if (is_gone(folder)) return names;
   for (const auto& entry : visible_entries(full(folder))) {
     if (is_image_file(entry)) names.push_back(entry.path.filename());
     progress_();
   }
+  sort_and_drop_repeats(names);
   return names;
+}
+
+std::vector<fs::path> ImageTree::other_files_in(const std::string& folder) const {
+  if (is_gone(folder)) return {};
+  auto files = visible_files(full(folder));
+  std::erase_if(files, [](const fs::path& file) { return has_image_ending(file.native()); });
+  return files;
 }
 
 }  // namespace yoke::trainer

@@ -63,30 +63,6 @@ int exif_orientation(const jpeg_decompress_struct& jpeg) {
   return 1;
 }
 
-Image upright(Image image, int orientation) {
-  if (orientation < 2 || orientation > 8) return image;
-  const bool transposed = orientation >= 5;
-  const bool from_right =
-      orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
-  const bool from_bottom =
-      orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
-  Image turned{image.width, image.height, std::vector<std::uint8_t>(image.rgb.size())};
-  turned.traits.turned = true;
-  if (transposed) std::swap(turned.width, turned.height);
-  auto* out = turned.rgb.data();
-  for (int y = 0; y < turned.height; ++y) {
-    for (int x = 0; x < turned.width; ++x) {
-      std::size_t column = x;
-      std::size_t row = y;
-      if (transposed) std::swap(column, row);
-      if (from_right) column = image.width - 1 - column;
-      if (from_bottom) row = image.height - 1 - row;
-      out = std::copy_n(&image.rgb[3 * (row * image.width + column)], 3, out);
-    }
-  }
-  return turned;
-}
-
 /// In CMYK as Adobe's programs and Pillow write it, 255 means no ink.
 void cmyk_to_rgb(std::vector<std::uint8_t>& pixels) {
   for (std::size_t i = 0; i < pixels.size() / 4; ++i) {

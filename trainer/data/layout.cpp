@@ -227,8 +227,9 @@ std::vector<std::string> describe_unused(ImageTree& tree, const Layout& layout) 
   warn("being neither the training nor the validation set", others);
 
   FileNames empty;
-  std::set<std::string> walked{"", layout.train, layout.validation};
-  for (const auto& folder : std::set{layout.train, layout.validation}) {
+  const auto validation = layout.flat_validation ? "" : layout.validation;
+  std::set<std::string> walked{"", layout.train, validation};
+  for (const auto& folder : std::set{layout.train, validation}) {
     if (folder.empty() && !layout.train.empty()) continue;
     walked.insert(folder.substr(0, folder.find('/') + 1));
     const auto& classes = tree.classes_in(folder);

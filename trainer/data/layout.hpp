@@ -16,6 +16,7 @@ struct Layout {
   std::string validation;
   /// These say which reading was taken where another was possible.
   std::vector<std::string> warnings{};
+  bool flat_validation = false;  ///< A list has the labels of the validation folder's images.
 };
 
 /// Throws std::invalid_argument, with the cure, if no reading is clearly the one that was meant.

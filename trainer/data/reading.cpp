@@ -6,13 +6,31 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
+#include <map>
+#include <mutex>
 #include <thread>
 
 namespace yoke::trainer {
 namespace {
 
 [[noreturn]] void throw_read_errno() { throw std::system_error(errno, std::generic_category()); }
+
+/// `read` is given the count of the bytes so far, the place for more, and how many may follow.
+template <class Read>
+std::string read_fully(std::int64_t most, const Read& read) {
+  std::string bytes(most, '\0');
+  std::int64_t done = 0;
+  while (done < most) {
+    const auto count = read(done, bytes.data() + done, most - done);
+    if (count < 0) throw_read_errno();
+    if (count == 0) break;
+    done += count;
+  }
+  bytes.resize(done);
+  return bytes;
+}
 
 }  // namespace
 
@@ -58,6 +76,28 @@ std::string start_of_file(const std::filesystem::path& path, std::int64_t most) 
   return start;
 }
 
+void for_each_file(std::size_t count, const std::function<void(std::size_t)>& work) {
+  constexpr std::size_t most_threads = 8;
+  std::atomic<std::size_t> next = 0;
+  std::mutex mutex;
+  std::map<std::size_t, std::exception_ptr> failures;
+  const auto take_turns = [&] {
+    for (std::size_t i = next++; i < count; i = next++) {
+      try {
+        work(i);
+      } catch (...) {
+        next = count;
+        const std::lock_guard lock(mutex);
+        failures[i] = std::current_exception();
+      }
+    }
+  };
+  std::vector<std::jthread> threads;
+  while (threads.size() < std::min(count, most_threads)) threads.emplace_back(take_turns);
+  threads.clear();
+  if (!failures.empty()) std::rethrow_exception(failures.begin()->second);
+}
+
 InputFile::InputFile(const std::filesystem::path& path)
     : file_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   // O_NONBLOCK keeps a link to a pipe from hanging the reader. Regular files ignore it.
@@ -71,16 +111,14 @@ std::int64_t InputFile::size() const {
 }
 
 std::string InputFile::read(std::int64_t most) {
-  std::string bytes(most, '\0');
-  std::size_t done = 0;
-  while (done < bytes.size()) {
-    const auto count = ::read(file_.get(), bytes.data() + done, bytes.size() - done);
-    if (count < 0) throw_read_errno();
-    if (count == 0) break;
-    done += count;
-  }
-  bytes.resize(done);
-  return bytes;
+  return read_fully(
+      most, [&](auto /*done*/, char* out, auto left) { return ::read(file_.get(), out, left); });
+}
+
+std::string InputFile::read_at(std::int64_t offset, std::int64_t most) const {
+  return read_fully(most, [&](auto done, char* out, auto left) {
+    return pread(file_.get(), out, left, offset + done);
+  });
 }
 
 }  // namespace yoke::trainer

@@ -36,7 +36,11 @@ std::filesystem::file_type type_of_file(const std::filesystem::path& path, bool 
 /// retries likewise.
 std::string start_of_file(const std::filesystem::path& path, std::int64_t most);
 
-/// A file that is read from its start. Unlike a stream, it throws each error as std::system_error.
+/// Calls `work` for each index below `count`, on enough threads to hide a file server's latency. It
+/// stops at the first exception, and throws that of the lowest index.
+void for_each_file(std::size_t count, const std::function<void(std::size_t)>& work);
+
+/// A file to read. Unlike a stream, it throws each error as std::system_error.
 class InputFile {
  public:
   explicit InputFile(const std::filesystem::path& path);
@@ -44,6 +48,8 @@ class InputFile {
   [[nodiscard]] std::int64_t size() const;
   /// Returns the next bytes. They are fewer than `most` only at the end of the file.
   std::string read(std::int64_t most);
+  /// Returns the bytes at an offset likewise. Any thread may call it.
+  [[nodiscard]] std::string read_at(std::int64_t offset, std::int64_t most) const;
 
  private:
   Descriptor file_;

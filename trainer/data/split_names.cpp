@@ -47,6 +47,8 @@ std::optional<int> precedence_of_word(std::string_view word) {
 
 }  // namespace
 
+bool SplitName::is_test() const { return split_words.at(precedence).starts_with("test"); }
+
 std::optional<SplitName> parse_split_name(const std::string& name) {
   std::optional<int> best;
   std::string rest;

@@ -12,7 +12,9 @@ struct SplitName {
   int precedence = 0;
   /// These are the name's other words, less those like "set" and "images". A name that has some
   /// may also be that of a class, such as "bullet_train".
-  std::string rest;
+  std::string rest{};
+
+  [[nodiscard]] bool is_test() const;
 };
 
 /// Returns nothing if no word of the name is that of a split.

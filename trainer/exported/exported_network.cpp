@@ -57,7 +57,7 @@ class ExportedNetwork final : public Network {
                                                   const PassInputs& pass) const {
     Stack inputs{program_.channels_last ? images : images.contiguous()};
     for (std::size_t i = 0; i < program_.tensors.size(); ++i) inputs.emplace_back(parameters.at(i));
-    auto logits = graph.run(std::move(inputs), pass);
+    auto logits = graph.run(std::move(inputs), parameters, pass);
     for (const auto& head : logits) {
       TORCH_CHECK(head.sizes().equals({images.size(0), program_.classes}), "a batch of ",
                   images.size(0), " gives logits of the shape ", head.sizes());

@@ -82,13 +82,14 @@ void Interpreter::execute(const Instruction& instruction, Stack& slots, Context 
   for (const auto slot : call.releases) slots[slot.index] = c10::IValue();
 }
 
-std::vector<at::Tensor> Interpreter::run(Stack inputs, const PassInputs& pass) const {
+std::vector<at::Tensor> Interpreter::run(Stack inputs, const Parameters& parameters,
+                                         const PassInputs& pass) const {
   auto slots = std::move(inputs);
   slots.resize(graph_.slots);
   kernels::Layers layers(pass.kernels);
   for (const auto& instruction : instructions_) {
     naming_the_operator(*instruction.call,
-                        [&] { execute(instruction, slots, {layers, pass.sync}); });
+                        [&] { execute(instruction, slots, {layers, pass.sync, parameters}); });
   }
   std::vector<at::Tensor> outputs;
   outputs.reserve(graph_.outputs.size());

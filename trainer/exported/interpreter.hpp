@@ -14,7 +14,8 @@ class Interpreter {
   Interpreter(const Graph& graph, const std::string& torch_version, c10::Device device);
 
   /// Takes the images and the model's tensors, and returns the graph's outputs.
-  [[nodiscard]] std::vector<at::Tensor> run(Stack inputs, const PassInputs& pass) const;
+  [[nodiscard]] std::vector<at::Tensor> run(Stack inputs, const Parameters& parameters,
+                                            const PassInputs& pass) const;
 
  private:
   struct Instruction {

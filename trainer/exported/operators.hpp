@@ -17,6 +17,7 @@ using Stack = std::vector<c10::IValue>;
 struct Context {
   kernels::Layers& layers;
   const BatchNormSync& sync;
+  const Parameters& parameters;
   // These are of a call that fuse() has merged with the next ones.
   c10::IValue skip{};
   kernels::Activation activation = kernels::Activation::none;

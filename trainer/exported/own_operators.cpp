@@ -31,10 +31,14 @@ BatchNormState batch_norm_state(const Stack& stack) {
           .momentum = stack[6].toDouble()};
 }
 
+bool updates_statistics(const Stack& stack, const Context& context) {
+  return stack[5].toBool() && !context.parameters.is_frozen(tensor_or_none(stack[3]));
+}
+
 /// The trainer's batch norm can be synchronized, and accepts a batch of one sample.
 bool run_batch_norm(Stack& stack, const Context& context) {
-  stack = {
-      batch_norm(stack[0].toTensor(), batch_norm_state(stack), stack[5].toBool(), context.sync)};
+  stack = {batch_norm(stack[0].toTensor(), batch_norm_state(stack),
+                      updates_statistics(stack, context), context.sync)};
   return true;
 }
 
@@ -44,7 +48,8 @@ bool run_fusable_batch_norm(Stack& stack, const Context& context) {
                         ? at::native::wrapped_scalar_tensor(context.skip.toScalar())
                         : tensor_or_none(context.skip);
   stack = {context.layers.batch_norm(stack[0].toTensor(), batch_norm_state(stack),
-                                     stack[5].toBool(), context.sync, skip, context.activation)};
+                                     updates_statistics(stack, context), context.sync, skip,
+                                     context.activation)};
   return true;
 }
 

@@ -25,6 +25,7 @@ struct LayerCall {
   const std::vector<at::Tensor>& values;
   const std::vector<std::size_t>& inputs;
   const LayerTensors& tensors;
+  const Parameters& parameters;
   const PassInputs& pass;
   kernels::Layers& layers;
   bool training;
@@ -50,8 +51,9 @@ struct LayerCall {
   at::Tensor operator()(const BatchNorm& norm) const {
     const auto& [weight, bias, running_mean, running_var] = tensors;
     const auto skip = instruction.skip ? values[*instruction.skip] : at::Tensor();
-    return layers.batch_norm(x, {weight, bias, running_mean, running_var, norm.epsilon}, training,
-                             pass.sync, skip, instruction.activation);
+    return layers.batch_norm(x, {weight, bias, running_mean, running_var, norm.epsilon},
+                             training && !parameters.is_frozen(running_mean), pass.sync, skip,
+                             instruction.activation);
   }
 
   at::Tensor operator()(const Relu& /*relu*/) const { return in_place ? x.relu_() : x.relu(); }
@@ -114,6 +116,7 @@ struct LayerCall {
 }  // namespace
 
 std::vector<at::Tensor> execute(const Plan& plan, const LayerGraph& graph,
+                                const Parameters& parameters,
                                 const std::vector<LayerTensors>& tensors, const at::Tensor& images,
                                 const PassInputs& pass) {
   const bool training = plan.mode == Mode::training;
@@ -123,7 +126,7 @@ std::vector<at::Tensor> execute(const Plan& plan, const LayerGraph& graph,
   for (const auto& instruction : plan.instructions) {
     const auto& layer = graph.layers()[instruction.layer];
     const LayerCall call{instruction, values, layer.inputs, tensors[instruction.layer],
-                         pass,        layers, training};
+                         parameters,  pass,   layers,       training};
     values[instruction.last] = std::visit(call, layer.op);
     for (const auto released : instruction.releases) values[released].reset();
   }

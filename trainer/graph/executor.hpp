@@ -14,6 +14,7 @@ struct LayerTensors {
 
 /// Runs a plan of `graph`, and returns the logits of the plan's outputs.
 std::vector<at::Tensor> execute(const Plan& plan, const LayerGraph& graph,
+                                const Parameters& parameters,
                                 const std::vector<LayerTensors>& tensors, const at::Tensor& images,
                                 const PassInputs& pass);
 

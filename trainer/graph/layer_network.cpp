@@ -79,12 +79,12 @@ class LayerNetwork final : public Network {
 
   [[nodiscard]] std::vector<at::Tensor> train(const at::Tensor& images,
                                               const PassInputs& pass) const override {
-    return execute(training_plan_, graph_, layers_, images, pass);
+    return execute(training_plan_, graph_, parameters, layers_, images, pass);
   }
 
   [[nodiscard]] at::Tensor infer(const at::Tensor& images,
                                  const kernels::KernelSet& kernels) const override {
-    return execute(inference_plan_, graph_, layers_, images, {kernels}).front();
+    return execute(inference_plan_, graph_, parameters, layers_, images, {kernels}).front();
   }
 
   [[nodiscard]] std::int64_t count_layers() const override { return training_plan_.count_layers(); }

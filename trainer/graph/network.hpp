@@ -34,7 +34,7 @@ class Network {
   [[nodiscard]] virtual bool casts_images_first() const { return false; }
   [[nodiscard]] virtual bool reads_run_fraction() const { return false; }
 
-  const Parameters parameters;
+  Parameters parameters;
   const std::vector<Head> heads;  ///< The main head is the first.
 
  protected:

@@ -3,6 +3,8 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
 
+#include <algorithm>
+
 namespace yoke::trainer {
 namespace {
 
@@ -45,6 +47,29 @@ Parameters::Parameters(std::vector<Entry> entries, std::int64_t statistic_rows, 
     if (entry.role == TensorRole::trained) {
       named_[entry.names.front()] = in_order_.emplace_back(value.requires_grad_());
     }
+  }
+}
+
+void Parameters::freeze(const std::set<std::string>& names) {
+  for (auto& entry : entries_) {
+    if (std::ranges::none_of(entry.names, [&](auto& name) { return names.contains(name); })) {
+      continue;
+    }
+    if (entry.role == TensorRole::statistic) frozen_.insert(entry.value.unsafeGetTensorImpl());
+    if (entry.role != TensorRole::trained) continue;
+    entry.role = TensorRole::fixed;
+    entry.value.requires_grad_(false);
+    named_.erase(entry.names.front());
+  }
+  std::erase_if(in_order_, [](const at::Tensor& each) { return !each.requires_grad(); });
+}
+
+void Parameters::copy_frozen_to(const at::Tensor& statistics) const {
+  std::int64_t offset = 0;
+  for (const auto& entry : entries_) {
+    if (entry.role != TensorRole::statistic) continue;
+    const auto place = next_statistic(statistics, entry.value, offset);
+    if (is_frozen(entry.value)) place.copy_(entry.value);
   }
 }
 

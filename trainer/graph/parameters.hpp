@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "trainer/graph/model_parts.hpp"
@@ -20,6 +21,16 @@ class Parameters {
 
   /// Copies the values to the device. The statistics fill `statistic_rows` rows, in their order.
   Parameters(std::vector<Entry> entries, std::int64_t statistic_rows, c10::Device device);
+
+  /// Stops training the parameters with any of these names, and marks such statistics as frozen. It
+  /// must come before an optimizer or a reducer takes the parameters.
+  void freeze(const std::set<std::string>& names);
+  /// A batch norm whose running mean is frozen uses it in training too.
+  [[nodiscard]] bool is_frozen(const at::Tensor& statistic) const {
+    return frozen_.contains(statistic.unsafeGetTensorImpl());
+  }
+  /// Copies the frozen statistics to their places in a tensor like statistics().
+  void copy_frozen_to(const at::Tensor& statistics) const;
 
   /// Returns the tensor of the constructor's entry at this position.
   [[nodiscard]] const at::Tensor& at(std::size_t entry) const { return entries_[entry].value; }
@@ -48,6 +59,7 @@ class Parameters {
   std::vector<at::Tensor> in_order_;
   at::Tensor statistics_;
   std::vector<at::Tensor> buffers_;
+  std::set<const c10::TensorImpl*> frozen_;
 };
 
 }  // namespace yoke::trainer

@@ -1,5 +1,5 @@
 # These are the parts that need no LibTorch.
-add_library(trainer_kernels STATIC cache.cpp cpu/kernels.cpp cuda/launch.cpp)
+add_library(trainer_kernels STATIC cpu/kernels.cpp cuda/launch.cpp)
 # Highway includes this file again for each instruction set. Its short loops must be unrolled.
 set_source_files_properties(cpu/kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
   COMPILE_OPTIONS $<$<CONFIG:Release>:$<$<NOT:$<BOOL:${YOKE_SANITIZE}>>:-O3>>)

@@ -5,8 +5,8 @@
 
 #include <memory>
 
+#include "base/cache.hpp"
 #include "trainer/kernels/backend.hpp"
-#include "trainer/kernels/cache.hpp"
 
 namespace yoke::trainer::kernels {
 

@@ -25,6 +25,9 @@ struct Recipe {
   std::int64_t image_size = 32;  ///< Image files are brought to this side.
   bool colour_only = false;      ///< Grey images get three channels, as published weights expect.
   OptimizerKind optimizer = OptimizerKind::sgd;
+  double fine_tuning_learning_rate = 2e-3;  ///< It is for AdamW, and a global batch of 32.
+  double warmup_share = 0;  ///< Unless it is 0, the warm-up takes this part of the run.
+  bool balances_classes = false;
 };
 
 /// This follows Goyal et al. 2017, "Accurate, Large Minibatch SGD".
@@ -55,7 +58,8 @@ constexpr Recipe exported_recipe(Shape image) {
           .augment = {.padded_crop = !large, .resized_crop = large, .flip = true},
           .image_size = image.height,
           .colour_only = image.channels == 3,
-          .optimizer = OptimizerKind::adamw};
+          .optimizer = OptimizerKind::adamw,
+          .fine_tuning_learning_rate = 1e-4};
 }
 
 }  // namespace yoke::trainer

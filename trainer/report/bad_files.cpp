@@ -73,13 +73,14 @@ std::string BadFiles::excess_of_run(const std::function<bool()>& interrupted) {
   const auto failure = try_files(others, interrupted);
   if (!failure.empty()) console_.warn("warning: not all files were tried: " + failure);
   return fmt::format(
-      "{}. summary.json lists {} as skipped_files. Remove them, or repair them under the same "
+      "{}. summary.json lists {} as skipped_files. {} them under the same "
       "names, and run the same command again",
-      excess(), counted(bad_.size() + data_.removed.size(), "bad file"));
+      excess(), counted(by_path().size(), "bad file"),
+      data_.files->files().has_archives() ? "Repair" : "Remove them, or repair");
 }
 
 std::map<std::string, std::string> BadFiles::by_path() const {
-  std::map<std::string, std::string> paths;
+  auto paths = data_.damaged;
   for (const auto& [sample, why] : bad_) paths[as_text(data_.files->path(sample))] = why;
   for (const auto sample : data_.removed) {
     paths[as_text(data_.files->path(sample))] = "it was bad, and has been removed";

@@ -11,6 +11,14 @@
 #include "runtime/training/sharding.hpp"
 
 namespace yoke::trainer {
+namespace {
+
+std::string bar(std::int64_t done, std::int64_t total) {
+  constexpr std::int64_t width = 16;
+  return fmt::format("[{:{}}]", std::string(width * done / total, '='), width);
+}
+
+}  // namespace
 
 Console::Console(World& world, bool quiet)
     : world_(world),
@@ -34,18 +42,25 @@ void Console::warn(const std::string& line) {
 }
 
 void Console::show_progress(const RunState& state, std::int64_t epoch_size, double learning_rate,
-                            double images_per_second) {
+                            const std::string& pace) {
   const auto next_line = last_line_ + std::chrono::seconds(10);
   if (!terminal_ && std::chrono::steady_clock::now() < next_line) return;
-  constexpr std::int64_t width = 16;
   const auto& train = state.train;
-  const std::string filled(width * train.position / epoch_size, '=');
   const auto place =
-      terminal_ ? fmt::format("[{:{}}]", filled, width) : fmt::format(" step {} ", train.step);
-  print(fmt::format("epoch {}/{} {} {:3}%  loss {:.3f}  lr {:.2g}  {:.0f} img/s", train.epoch + 1,
+      terminal_ ? bar(train.position, epoch_size) : fmt::format(" step {} ", train.step);
+  print(fmt::format("epoch {}/{} {} {:3}%  loss {:.3f}  lr {:.2g}  {}", train.epoch + 1,
                     state.settings.epochs, place, 100 * train.position / epoch_size,
-                    train.mean_loss().value_or(0), learning_rate, images_per_second),
+                    train.mean_loss().value_or(0), learning_rate, pace),
         terminal_);
+}
+
+void Console::show_staging(const std::string& folder, std::int64_t done, std::int64_t total) {
+  if (total == 0) return say("stage  the copy in " + folder + " is up to date");
+  const auto next_line = last_line_ + std::chrono::milliseconds(terminal_ ? 200 : 10'000);
+  if (done < total && std::chrono::steady_clock::now() < next_line) return;
+  print(fmt::format("stage  {} {:3}% of {:.1f} MB, to {}", bar(done, total), 100 * done / total,
+                    static_cast<double>(total) / 1e6, folder),
+        terminal_ && done < total);
 }
 
 void Console::show_placement(Precision precision) {
@@ -70,9 +85,10 @@ void Console::show_data(const Dataset& data) {
 }
 
 void Console::show_recipe(const Settings& settings, const Preprocessing& preprocessing) {
-  say(fmt::format("recipe {} of {}, weight decay {:g}, label smoothing {:g}, augmentation {}",
+  say(fmt::format("recipe {} of {}, weight decay {:g}, label smoothing {:g}, augmentation {}{}",
                   counted(settings.epochs, "epoch"), name_of(settings.optimizer),
-                  settings.weight_decay, settings.label_smoothing, name_of(settings.augment)));
+                  settings.weight_decay, settings.label_smoothing, name_of(settings.augment),
+                  settings.balanced_classes ? ", balanced class weights" : ""));
   say(fmt::format("       pixels are normalised with mean {:.3g} and std {:.3g}",
                   fmt::join(preprocessing.mean, ","), fmt::join(preprocessing.std, ",")));
 }

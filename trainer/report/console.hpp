@@ -18,13 +18,15 @@ class Console {
 
   /// Redraws a progress bar on a terminal. In a log, it prints a line now and then.
   void show_progress(const RunState& state, std::int64_t epoch_size, double learning_rate,
-                     double images_per_second);
+                     const std::string& pace);
 
   // These print the lines with which a run starts.
   void show_placement(Precision precision);
   void show_data(const Dataset& data);
   /// Shows the settings that the manual states for a built-in model.
   void show_recipe(const Settings& settings, const Preprocessing& preprocessing);
+  /// Takes bytes. Like show_progress(), it prints only now and then.
+  void show_staging(const std::string& folder, std::int64_t done, std::int64_t total);
   void show_kernels(const KernelChoice& choice);
   void show_arithmetic(const Settings& settings, std::int64_t epoch_size,
                        const std::string& batch_reason);

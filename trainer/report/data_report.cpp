@@ -22,4 +22,16 @@ void show_data_warnings(Console& console, const Dataset& data) {
   for (const auto& warning : data.warnings) console.warn("warning: " + warning);
 }
 
+void show_damage(Console& console, const Dataset& data) {
+  for (const auto& [shard, why] : data.damaged) {
+    console.warn(fmt::format("skipping part of {}: {}", shard, why));
+  }
+}
+
+Stage stage_for(const Options& options, Console& console) {
+  return {options.stage, [&console, folder = options.stage](std::int64_t done, std::int64_t total) {
+            console.show_staging(folder, done, total);
+          }};
+}
+
 }  // namespace yoke::trainer

@@ -2,24 +2,30 @@
 
 #include <fmt/format.h>
 
+#include "base/text.hpp"
 #include "trainer/report/bad_files.hpp"
 
 namespace yoke::trainer {
 
 MetricsLogger::MetricsLogger(World& world, Console& console, const RunState& state,
-                             const Telemetry& telemetry, std::int64_t epoch_size,
+                             const training::RunController& controller, std::int64_t epoch_size,
                              const std::optional<std::filesystem::path>& board_folder)
-    : console_(console), state_(state), telemetry_(telemetry), epoch_size_(epoch_size) {
+    : console_(console), state_(state), controller_(controller), epoch_size_(epoch_size) {
   if (!board_folder) return;
   world.together([&] {
     if (world.rank() == 0) board_.emplace(*board_folder, state.train.step);
   });
 }
 
+std::string MetricsLogger::describe_pace() const {
+  const auto speed = fmt::format("{:.0f} img/s", telemetry_.samples_per_second());
+  const auto left = controller_.seconds_left();
+  return left ? fmt::format("{}  {} left", speed, duration_text(*left)) : speed;
+}
+
 void MetricsLogger::log_interval(const training::IntervalReport& report) {
   if (report.steps.empty()) return;
-  console_.show_progress(state_, epoch_size_, report.steps.back().rate,
-                         telemetry_.samples_per_second());
+  console_.show_progress(state_, epoch_size_, report.steps.back().rate, describe_pace());
   if (!board_) return;
   for (const auto& step : report.steps) {
     board_->add("train/loss", step.step, step.loss);
@@ -41,8 +47,7 @@ void MetricsLogger::log_validation(std::size_t samples) {
                           state_.settings.epochs, train.step, train.mean_loss().value_or(0));
   if (score.total > 0) line += "  accuracy " + describe(score, samples);
   // A run that resumes with a validation has no throughput yet.
-  if (telemetry_.steps() > 0)
-    line += fmt::format("  {:.0f} img/s", telemetry_.samples_per_second());
+  if (telemetry_.steps() > 0) line += "  " + describe_pace();
   console_.say(line);
   if (!board_ || score.total == 0) return;
   board_->add("eval/accuracy", train.step,

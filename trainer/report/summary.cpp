@@ -20,15 +20,33 @@ OrderedJson settings_of(const RunState& state, std::optional<std::int64_t> batch
           {"lr_batch", settings.lr_batch},
           {"lr_scaling", name_of(settings.lr_scaling)},
           {"warmup_samples", settings.schedule.warmup_samples},
-          {"schedule", name_of(settings.schedule.decay)}};
+          {"schedule", name_of(settings.schedule.decay)},
+          {"class_weights", settings.balanced_classes ? "balanced" : "none"},
+          {"flags", state.flags}};
+}
+
+OrderedJson score_of(const RunState& state) {
+  const auto& score = state.score;
+  const auto& [top5, correct, total, mistakes] = state.class_scores;
+  const auto mean = state.class_scores.mean_accuracy();
+  auto per_class = OrderedJson::array();
+  for (std::size_t i = 0; i < total.size(); ++i) {
+    per_class.push_back(
+        {{"class", state.card.classes.at(i)}, {"correct", correct.at(i)}, {"total", total[i]}});
+  }
+  return {{"correct", score.correct},
+          {"total", score.total},
+          {"loss", score.total > 0 ? OrderedJson(score.loss) : OrderedJson()},
+          {"top5", mean ? OrderedJson(top5) : OrderedJson()},
+          {"mean_class_accuracy", mean ? OrderedJson(*mean) : OrderedJson()},
+          {"per_class", per_class},
+          {"mistakes", mistakes}};
 }
 
 OrderedJson results_of(const RunState& state, std::int64_t replayed_steps) {
   auto skipped = OrderedJson::array();
   for (const auto& [path, why] : state.skipped_files) skipped.push_back(path);
-  const auto& score = state.score;
-  const auto loss = score.total > 0 ? OrderedJson(score.loss) : OrderedJson();
-  return {{"eval", {{"correct", score.correct}, {"total", score.total}, {"loss", loss}}},
+  return {{"eval", score_of(state)},
           {"best_step", state.best_step < 0 ? OrderedJson() : OrderedJson(state.best_step)},
           {"skipped_files", skipped},
           {"replayed_steps", replayed_steps},

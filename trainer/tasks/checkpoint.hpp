@@ -13,7 +13,7 @@ inline constexpr auto rank_statistics = "rank_statistics";
 
 /// Collective: returns the ranks' average batch-norm statistics, on the CPU. Validation and the
 /// exported model use these.
-at::Tensor common_statistics(const TrainingJob& job);
+at::Tensor common_statistics(const TrainingJob& job, const at::Tensor& own);
 
 // These two are collective, and do what RunCallbacks says of them.
 std::function<Checkpoint()> gather_checkpoint(const TrainingJob& job);

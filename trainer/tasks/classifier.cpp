@@ -3,7 +3,11 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/core/Reduction.h>
 #include <ATen/ops/cross_entropy_loss.h>
+#include <ATen/ops/lerp.h>
+#include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
+
+#include <algorithm>
 
 #include "runtime/torch/step/numerics.hpp"
 #include "trainer/tasks/device.hpp"
@@ -37,12 +41,29 @@ Classifier::Classifier(World& world, const Network& network, DataLoader& loader,
           at::zeros({}, zero_.options().dtype(device_.is_cuda() ? at::kFloat : at::kDouble))),
       run_fraction_(at::zeros({}, device_)),
       timeline_(device_),
-      step_(world, device_, timeline_, hooks(), use_graph) {}
+      step_(world, device_, timeline_, hooks(), use_graph) {
+  if (settings.ema > 0) {
+    average_ = std::make_unique<WeightAverage>(network.parameters, settings.ema);
+  }
+}
+
+/// The samples' weights average one, so the learning rate keeps its meaning.
+void Classifier::balance_classes(const Dataset& data) {
+  std::vector<double> sizes(data.classes.size());
+  for (const auto sample : data.train) ++sizes[data.labels[data.stored(sample)]];
+  const auto classes = std::ssize(sizes) - std::ranges::count(sizes, 0);
+  const double mean = static_cast<double>(data.train.size()) / static_cast<double>(classes);
+  class_weights_ = (mean / at::tensor(sizes).clamp_min(1)).to(device_, at::kFloat);
+}
 
 step::TrainStep::Hooks Classifier::hooks() {
   return {.arm_all_reduce = [this] { reducer_.arm(1); },
           .finish_all_reduce = [this](bool /*capturing*/) { reducer_.finish(); },
-          .update = [this] { optimizer_.step(learning_rate_, settings_.max_gradient_norm); },
+          .update =
+              [this] {
+                optimizer_.step(learning_rate_, settings_.max_gradient_norm);
+                if (average_) average_->update();
+              },
           .clear_gradients =
               [this] {
                 reducer_.disarm();
@@ -96,6 +117,25 @@ step::Loss Classifier::micro_batch_loss(const step::Tensors& on_device) {
   return {zero_, loss.objective, zero_};
 }
 
+/// Returns the sum over the samples.
+at::Tensor Classifier::loss_of(const at::Tensor& head, const Batch& batch) const {
+  const auto logits = head.to(at::kFloat);
+  const auto against = [&](const at::Tensor& labels, at::Reduction::Reduction reduction) {
+    return at::cross_entropy_loss(logits, labels, {}, reduction, /*ignore_index=*/-1,
+                                  settings_.label_smoothing);
+  };
+  if (!class_weights_.defined() && !batch.own_shares.defined()) {
+    return against(batch.labels, at::Reduction::Sum);
+  }
+  // LibTorch's own class weights would also tilt the smoothed labels towards the rare classes.
+  const auto weighted = [&](const at::Tensor& labels) {
+    const auto losses = against(labels, at::Reduction::None);
+    return class_weights_.defined() ? losses * class_weights_.index_select(0, labels) : losses;
+  };
+  if (!batch.own_shares.defined()) return weighted(batch.labels).sum();
+  return at::lerp(weighted(batch.other_labels), weighted(batch.labels), batch.own_shares).sum();
+}
+
 /// Reports the main head's loss, and learns from that of all heads.
 step::Loss Classifier::cross_entropy(const Batch& batch, const BatchNormSync& sync) {
   std::vector<at::Tensor> logits;
@@ -103,14 +143,10 @@ step::Loss Classifier::cross_entropy(const Batch& batch, const BatchNormSync& sy
     const Autocast autocast(device_, type_of(settings_.precision));
     logits = network_.train(batch.images, {kernels_, run_fraction_, sync});
   }
-  const auto loss_of = [&](const at::Tensor& head) {
-    return at::cross_entropy_loss(head.to(at::kFloat), batch.labels, {}, at::Reduction::Sum,
-                                  /*ignore_index=*/-1, settings_.label_smoothing);
-  };
-  const auto main_head = loss_of(logits.front());
+  const auto main_head = loss_of(logits.front(), batch);
   auto all_heads = main_head;
   for (std::size_t i = 1; i < logits.size(); ++i) {
-    all_heads = all_heads + loss_of(logits[i]) * network_.heads[i].loss_weight;
+    all_heads = all_heads + loss_of(logits[i], batch) * network_.heads[i].loss_weight;
   }
   return {main_head.detach(), all_heads, optimizer_.scaled(sample_weight_)};
 }

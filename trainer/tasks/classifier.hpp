@@ -5,6 +5,7 @@
 #include "trainer/cli/settings.hpp"
 #include "trainer/data/data_loader.hpp"
 #include "trainer/graph/network.hpp"
+#include "trainer/tasks/weight_average.hpp"
 #include "yoke/torch/optimizer.hpp"
 
 namespace yoke::trainer {
@@ -34,6 +35,9 @@ class Classifier {
   /// Sets what each sample's loss is multiplied by. It must come before the first training step.
   void set_sample_weight(double weight) { sample_weight_.fill_(weight); }
 
+  /// Weighs each class of the training set alike. It too must come before the first step.
+  void balance_classes(const Dataset& data);
+
   /// Collective.
   Outcome train_step(const Step& step);
 
@@ -41,6 +45,8 @@ class Classifier {
   std::optional<double> probe_batch(std::int64_t samples, bool precisely);
 
   [[nodiscard]] const Optimizer& optimizer() const { return optimizer_; }
+  /// Returns null without --ema.
+  [[nodiscard]] const WeightAverage* average() const { return average_.get(); }
   /// The training steps end their phases on this.
   Timeline& timeline() { return timeline_; }
   /// Returns null if no CUDA graph is used.
@@ -52,6 +58,7 @@ class Classifier {
   bool is_whole_everywhere(std::int64_t unreadable);
   step::Loss micro_batch_loss(const step::Tensors& on_device);
   step::Loss cross_entropy(const Batch& batch, const BatchNormSync& sync);
+  [[nodiscard]] at::Tensor loss_of(const at::Tensor& head, const Batch& batch) const;
   std::optional<double> probe_alone(std::int64_t samples, bool precisely);
   double time_passes(const Batch& batch, bool precisely);
 
@@ -63,7 +70,9 @@ class Classifier {
   c10::Device device_;
   step::Reducer reducer_;
   Optimizer optimizer_;
+  std::unique_ptr<WeightAverage> average_;
   at::Tensor zero_;
+  at::Tensor class_weights_;  ///< It is undefined if all samples have the same weight.
   /// What varies between steps is on the device, where a CUDA graph reads it anew.
   at::Tensor sample_weight_, learning_rate_, run_fraction_;
   Timeline timeline_;

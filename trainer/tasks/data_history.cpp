@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+
 #include "base/text.hpp"
 #include "runtime/training/checkpoints.hpp"
 #include "trainer/data/names.hpp"
@@ -17,30 +19,39 @@ nlohmann::json json_object_in(const fs::path& file) {
   return object.is_object() ? object : nlohmann::json::object();
 }
 
+/// Returns those of the paths that lie in a data set, relative to its root. A stored path begins
+/// with the data's path as some start of the run was given it.
+std::set<std::string> paths_within(const std::vector<std::string>& paths,
+                                   const std::vector<std::string>& spellings) {
+  std::set<std::string, std::greater<>> roots;
+  for (const auto& data : spellings) {
+    if (!data.empty()) roots.insert(as_text((root_of(data) / "").string()));
+  }
+  std::set<std::string> within;
+  for (const auto& path : paths) {
+    const auto longest =
+        std::ranges::find_if(roots, [&](auto& root) { return path.starts_with(root); });
+    if (longest != roots.end()) within.insert(path.substr(longest->size()));
+  }
+  return within;
+}
+
 }  // namespace
 
-DataHistory history_of(const RunState& state, const fs::path& folder, const std::string& data) {
-  // A stored path begins with the data's path as some start of the run was given it.
-  std::vector<std::string> roots{state.card.data, data};
-  if (state.flags.contains("data")) roots.push_back(state.flags.at("data"));
+DataHistory history_of(const RunState& state, const fs::path& folder, const std::string& data,
+                       const std::string& val_data) {
   std::vector<std::string> paths;
   for (const auto& [path, why] : state.skipped_files) paths.push_back(path);
   auto summary = json_object_in(folder / RunFolder::summary_file);
-  if (summary["data"].is_string()) roots.push_back(summary["data"]);
   for (const auto& path : summary["skipped_files"]) {
     if (path.is_string()) paths.push_back(path);
   }
-  for (auto& root : roots) root = as_text((fs::path(root) / "").string());
-
-  DataHistory history{state.data_fingerprint};
-  for (const auto& path : paths) {
-    std::size_t longest = 0;
-    for (const auto& root : roots) {
-      if (path.starts_with(root)) longest = std::max(longest, root.size());
-    }
-    if (longest > 0) history.bad_files.insert(path.substr(longest));
-  }
-  return history;
+  auto flags = state.flags;
+  const auto last_data = summary["data"].is_string() ? summary["data"].get<std::string>() : "";
+  return {state.data_fingerprint,
+          paths_within(paths, {state.card.data, data, flags["data"], last_data}),
+          paths_within(paths, {state.card.val_data, val_data, flags["val-data"]}),
+          state.card.of_files};
 }
 
 DataHistory history_of_weights(const fs::path& weights, const ModelCard& card) {
@@ -58,9 +69,9 @@ DataHistory history_of_weights(const fs::path& weights, const ModelCard& card) {
     const auto state = parse_state(object.dump(), folder);
     const bool same_split = state.card.data == card.data && state.card.seed == card.seed &&
                             state.card.val_fraction == card.val_fraction;
-    if (same_split) return history_of(state, folder, card.data);
+    if (same_split) return history_of(state, folder, card.data, card.val_data);
   }
-  return {};
+  return {.of_files = card.of_files};
 }
 
 }  // namespace yoke::trainer

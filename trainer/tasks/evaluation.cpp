@@ -3,17 +3,41 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/core/Reduction.h>
 #include <ATen/core/grad_mode.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/cross_entropy_loss.h>
+#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "runtime/torch/step/cuda_graph_runner.hpp"
 #include "trainer/tasks/device.hpp"
 
 namespace yoke::trainer {
+namespace {
+
+/// Collective. Each tensor has a batch's labels in its first row, and the answers in its second.
+Confusion confusion_of_all(World& world, const std::vector<at::Tensor>& batches) {
+  Confusion own;
+  if (!batches.empty()) {
+    const auto pairs = at::cat(batches, 1).cpu();
+    const auto rows = pairs.accessor<std::int64_t, 2>();
+    for (std::int64_t i = 0; i < pairs.size(1); ++i) ++own[{rows[0][i], rows[1][i]}];
+  }
+  Confusion all;
+  for (const auto& text : world.gather(nlohmann::json(own).dump())) {
+    for (const auto& [pair, count] : nlohmann::json::parse(text).get<Confusion>()) {
+      all[pair] += count;
+    }
+  }
+  return all;
+}
+
+}  // namespace
 
 bool Evaluation::for_each(const Samples& samples, const Consumer& use) const {
   const auto [first, count] = share(std::ssize(samples), world.rank(), world.size());
@@ -53,24 +77,27 @@ double Evaluation::time_a_batch() const {
   return best;
 }
 
-Evaluation::Result Evaluation::score(const Samples& samples,
+Evaluation::Result Evaluation::score(const Samples& samples, std::int64_t classes,
                                      const std::function<bool()>& interrupted) const {
   const auto on_device = at::TensorOptions(at::kDouble).device(loader.device());
-  const auto own_correct = at::zeros({}, on_device);
+  const auto own_top5 = at::zeros({}, on_device);
   const auto own_loss = at::zeros({}, on_device);
-  double own_total = 0;
-  const auto add = [&](const Samples& batch, const at::Tensor& labels, const at::Tensor& logits) {
+  std::vector<at::Tensor> answers;
+  const auto add = [&](const Samples& /*batch*/, const at::Tensor& labels,
+                       const at::Tensor& logits) {
     // The largest of logits that hold a NaN is arbitrary, so it must not count as an answer.
-    own_correct.add_(((logits.argmax(1) == labels) & logits.isfinite().all(1)).sum());
+    const auto finite = logits.isfinite().all(1);
+    answers.push_back(at::stack({labels, logits.argmax(1).masked_fill_(~finite, -1)}));
+    const auto likeliest = std::get<1>(logits.topk(std::min<std::int64_t>(5, classes), 1));
+    own_top5.add_(((likeliest == labels.unsqueeze(1)).any(1) & finite).sum());
     own_loss.add_(at::cross_entropy_loss(logits, labels, {}, at::Reduction::Sum));
-    own_total += static_cast<double>(batch.size());
     return !interrupted();
   };
-  std::array<double, 4> sums{};
+  std::array<double, 3> sums{};
   std::string failure;
   try {
     const bool whole = for_each(samples, add);
-    sums = {own_correct.item<double>(), own_loss.item<double>(), own_total, whole ? 0.0 : 1.0};
+    sums = {own_top5.item<double>(), own_loss.item<double>(), whole ? 0.0 : 1.0};
   } catch (const c10::Error& error) {
     failure = error.what_without_backtrace();
   } catch (const std::runtime_error& error) {
@@ -83,11 +110,14 @@ Evaluation::Result Evaluation::score(const Samples& samples,
                 fmt::format("rank {} failed in validation: {}", first - failures.begin(), *first)};
   }
   world.host().all_reduce({sums.data(), sums.size(), DataType::float64}, Reduction::sum, nullptr);
-  const auto [correct, loss_sum, total, interruptions] = sums;
-  const double loss = loss_sum / std::max(total, 1.0);
+  const auto [top5, loss_sum, interruptions] = sums;
+  const auto scores = score_classes(confusion_of_all(world, answers), classes, std::llround(top5));
+  const auto correct = std::reduce(scores.correct.begin(), scores.correct.end());
+  const auto total = std::reduce(scores.total.begin(), scores.total.end());
+  const double loss = loss_sum / std::max(static_cast<double>(total), 1.0);
   // JSON has no infinity.
-  return {.score = {static_cast<std::int64_t>(correct), static_cast<std::int64_t>(total),
-                    std::isfinite(loss) ? loss : 1e30},
+  return {.score = {correct, total, std::isfinite(loss) ? loss : 1e30},
+          .classes = total > 0 ? scores : ClassScores{},
           .interrupted = interruptions > 0,
           .overflowed = !std::isfinite(loss)};
 }

@@ -31,13 +31,14 @@ struct Evaluation {
   /// It is the same on all ranks. There is no score after a failure or an interruption.
   struct Result {
     Score score{};
+    ClassScores classes{};
     std::string failure{};  ///< This is what a rank threw, so that the caller can save first.
     bool interrupted = false;
     bool overflowed = false;  ///< Some outputs were not finite, and count as wrong.
   };
 
   /// Collective. It gives up once any rank is `interrupted`.
-  [[nodiscard]] Result score(const Samples& samples,
+  [[nodiscard]] Result score(const Samples& samples, std::int64_t classes,
                              const std::function<bool()>& interrupted) const;
 };
 

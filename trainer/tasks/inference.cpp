@@ -79,18 +79,31 @@ std::string describe_use(const Weights& weights, const ModelChoice& model, Preci
   return line;
 }
 
-void predict(const Evaluation& evaluation, const Dataset& data, const ModelCard& card) {
+/// A sample of arrays has its place among those that are classified.
+std::string name_of_sample(const Dataset& data, std::int64_t sample) {
+  if (data.files) return data.files->path(sample);
+  return fmt::format("{}#{}", data.path, sample - data.eval.front());
+}
+
+void predict(const Evaluation& evaluation, const Dataset& data, const ModelCard& card,
+             std::int64_t top) {
+  top = std::min(top, std::ssize(card.classes));
   std::string rows;
   bool finite = true;
   const auto add = [&](const Samples& samples, const at::Tensor& /*labels*/,
                        const at::Tensor& logits) {
-    const auto [probabilities, labels] = logits.softmax(1).cpu().max(1);
-    finite = finite && probabilities.isfinite().all().item<bool>();
-    for (std::size_t i = 0; i < samples.size(); ++i) {
-      const auto label = labels.const_data_ptr<std::int64_t>()[i];
-      rows += fmt::format("{},{},{},{:.6f}\n", csv_text(as_text(data.files->path(samples[i]))),
-                          csv_text(card.classes[label]), label,
-                          probabilities.const_data_ptr<float>()[i]);
+    const auto all = logits.softmax(1).cpu();
+    finite = finite && all.isfinite().all().item<bool>();
+    // Of equal ones, max() and a stable sort both take the first.
+    const auto [probabilities, labels] =
+        top == 1 ? all.max(1, /*keepdim=*/true) : all.sort(/*stable=*/true, 1, /*descending=*/true);
+    for (std::int64_t i = 0; i < std::ssize(samples); ++i) {
+      const auto file = csv_text(as_text(name_of_sample(data, samples[i])));
+      for (std::int64_t place = 0; place < top; ++place) {
+        const auto label = labels.accessor<std::int64_t, 2>()[i][place];
+        rows += fmt::format("{},{},{},{:.6f}\n", file, csv_text(card.classes[label]), label,
+                            probabilities.accessor<float, 2>()[i][place]);
+      }
     }
     return evaluation.world.stop_signal() == 0;
   };
@@ -131,10 +144,14 @@ void infer(World& world, const Options& options) {
   const bool measures = options.precision == Precision::automatic && !weights.precision &&
                         is_worth_measuring(device, precision);
   if (!measures) console.warn(describe_use(weights, model, precision));
-  auto data = options.evaluate ? open_for_scoring(world, options, card, weights.source)
-                               : open_images(world, {options.predict, 0, 0, card.preprocessing, 0});
-  show_data_warnings(console, data);
+  const auto stage = stage_for(options, console);
+  auto data =
+      options.evaluate
+          ? open_for_scoring(world, options, card, weights.source, stage)
+          : open_images(world, {options.predict, 0, 0, card.preprocessing, 0, {}, "", stage});
+  show_damage(console, data);
   world.together([&] { fit_data(data, card, weights.card.has_value()); });
+  show_data_warnings(console, data);
 
   world.progress(options.evaluate ? "evaluation" : "prediction", 0);
   DataLoader loader(world, data, card.preprocessing, device, 0);
@@ -149,7 +166,8 @@ void infer(World& world, const Options& options) {
   chooser.choose(precision, std::min(batch, std::ssize(data.eval)));
   const Evaluation evaluation{world, *network, loader, chooser.kernels(), batch, precision};
   if (options.evaluate) {
-    const auto result = evaluation.score(data.eval, [&] { return world.stop_signal() != 0; });
+    const auto result = evaluation.score(data.eval, std::ssize(card.classes),
+                                         [&] { return world.stop_signal() != 0; });
     world.together([&] {
       if (!result.failure.empty()) throw std::runtime_error(result.failure);
       if (result.interrupted) throw std::runtime_error("stopped on a signal");
@@ -159,8 +177,12 @@ void infer(World& world, const Options& options) {
     console.say(fmt::format("accuracy {}, loss {:.4f}, on {}",
                             describe(result.score, data.eval.size()), result.score.loss,
                             data.path));
+    // Scripts read that one line, so this goes to standard error.
+    if (std::cout && result.score.total > 0) {
+      console.warn("score  " + describe(result.classes, card.classes));
+    }
   } else {
-    predict(evaluation, data, card);
+    predict(evaluation, data, card, options.top);
     check_bad_files(world, data, loader.take_bad_files(), console);
   }
 }

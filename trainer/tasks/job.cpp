@@ -2,7 +2,7 @@
 //
 //     the previous run, whose flags become defaults, or else the weights of --init
 //     the model's recipe and the precision
-//     the data, which gives the network its input shape and classes
+//     the data, which gives the network its input shape and classes, and fine-tuning its defaults
 //     the network, its weights and the optimizer's state
 //     on CPUs, whether bf16 is faster for that network
 //     the batch size, which is probed with the kernels that suit it, and from it the learning rate
@@ -17,6 +17,7 @@
 #include "trainer/tasks/checkpoint.hpp"
 #include "trainer/tasks/data_history.hpp"
 #include "trainer/tasks/device.hpp"
+#include "trainer/tasks/freezing.hpp"
 #include "trainer/tasks/precision.hpp"
 #include "trainer/tasks/same_run.hpp"
 #include "trainer/tasks/training_data.hpp"
@@ -30,7 +31,8 @@ TrainingJob::TrainingJob(World& joined, Options given)
       options(std::move(given)),
       console(world, options.dry_run),
       device(open_device(world, options)),
-      checkpointer(world, find_run_folder(world, options), /*read_only=*/options.dry_run) {
+      checkpointer(world, find_run_folder(world, options, stage_for(options, console)),
+                   /*read_only=*/options.dry_run) {
   const auto typed_model = options.model;
   auto previous = load_previous_run(world, checkpointer, options);
   // To raise a limit that is above the device's memory would not help.
@@ -55,10 +57,15 @@ TrainingJob::TrainingJob(World& joined, Options given)
   const bool use_graph = settle_cuda_graph(world, options.cuda_graph);
 
   std::optional<DataHistory> history;
-  if (previous) history = history_of(previous->state, checkpointer.path(), options.data);
-  auto opened = open_training_data(world, options, recipe, state.settings, origin, history);
+  if (previous) {
+    history = history_of(previous->state, checkpointer.path(), options.data, options.val_data);
+  }
+  auto opened = open_training_data(world, options, recipe, state.settings, origin, history,
+                                   stage_for(options, console));
   data = std::move(opened.data);
+  show_damage(console, data);
   state.card = std::move(opened.card);
+  settle_length();
   if (model.file) state.card.program = model.file->copy_name();
   state.data_fingerprint = data.fingerprint;
   if (options.out.empty()) state.data_sample = sample_of_content(world, data);
@@ -81,18 +88,33 @@ TrainingJob::TrainingJob(World& joined, Options given)
   console.show_placement(state.settings.precision);
   console.show_data(data);
   show_data_details(console, data);
-  console.say(
-      fmt::format("model  {}, {} parameters", state.settings.model, network->parameters.count()));
+  console.say(fmt::format("model  {}, {} parameters{}", state.settings.model,
+                          network->parameters.count(),
+                          options.freeze.empty() ? "" : " to train; frozen: " + options.freeze));
   if (start && !previous) {
     const auto head = fmt::format(", with a new head for {} classes", data.classes.size());
     console.say("init   " + describe(*start) + (new_head ? head : ""));
   }
-  if (model.file) console.show_recipe(state.settings, state.card.preprocessing);
+  if (model.file || state.settings.fine_tuning != FineTuning::none) {
+    console.show_recipe(state.settings, state.card.preprocessing);
+  }
   console.show_kernels(state.kernels);
   console.show_arithmetic(state.settings, epoch_size(), batch_reason);
   console.say("out    " + checkpointer.path().string());
   if (previous) console.show_resumption(previous->state, previous->flags);
   warn_of_settings();
+}
+
+void TrainingJob::settle_length() {
+  if (state.settings.fine_tuning != FineTuning::none) {
+    recipe = sized_for(recipe, epoch_size(), world.size());
+    state.settings.epochs = options.epochs.value_or(recipe.epochs);
+  }
+  if (!options.patience || !data.eval.empty()) return;
+  world.together([] {
+    throw std::invalid_argument(
+        "--patience needs a validation set; give --val-data, or a --val-fraction above 0");
+  });
 }
 
 /// A resumed run does not load --init again, but the flag must still name the same weights.
@@ -121,9 +143,12 @@ void TrainingJob::keep_copy(const ExportedFile& file) {
 
 void TrainingJob::settle_model(const ModelChoice& model,
                                const std::optional<PreviousRun>& previous) {
-  recipe = model.recipe;
+  const auto fine_tuning =
+      previous ? previous->state.settings.fine_tuning : fine_tuning_for(options);
+  recipe = fine_tuning == FineTuning::all ? for_fine_tuning(model.recipe) : model.recipe;
   options.model = model.name;
   world.together([&] { state.settings = basic_settings(options, recipe); });
+  state.settings.fine_tuning = fine_tuning;
   if (previous && !previous->flags.new_precision && options.precision == Precision::automatic) {
     state.settings.precision =
         settle_stored_precision(world, device, previous->state.settings.precision);
@@ -141,6 +166,7 @@ bool TrainingJob::build_network(const ModelChoice& model, std::optional<Weights>
   step::seed_generator(at::kCPU, Random({static_cast<std::uint64_t>(options.seed)}).next());
   try {
     network = model.build(state.card.preprocessing.shape, std::ssize(data.classes), device);
+    if (!options.freeze.empty()) freeze(*network, options.freeze);
     loader.emplace(world, data, state.card.preprocessing, device, options.seed);
     chooser.emplace(world, console, *network, *loader,
                     KernelChooser::Request{.mode = options.kernels,
@@ -216,7 +242,7 @@ training::RunSpec TrainingJob::spec() const {
                        .compressed = settings.compress,
                        .balanced = options.balance},
           .trace = options.trace,
-          .advice = {.more_epochs = "raise --epochs",
+          .advice = {.more_epochs = is_out_of_patience() ? "raise --patience" : "raise --epochs",
                      .more_steps = "raise --steps",
                      .resume = "run it again with --out",
                      .divergence = divergence}};

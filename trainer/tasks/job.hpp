@@ -23,6 +23,9 @@ class TrainingJob {
   [[nodiscard]] training::RunSpec spec() const;
   /// Returns the size that the global batch would not pass on more ranks, if there is one.
   [[nodiscard]] std::optional<std::int64_t> batch_limit() const;
+  [[nodiscard]] bool is_out_of_patience() const {
+    return options.patience && state.epochs_since_best >= *options.patience;
+  }
 
   World& world;
   Options options;
@@ -40,6 +43,7 @@ class TrainingJob {
 
  private:
   void settle_model(const ModelChoice& model, const std::optional<PreviousRun>& previous);
+  void settle_length();
   void check_init(const PreviousRun& previous);
   /// Returns whether the network has a new head, in place of the one in `start`.
   bool build_network(const ModelChoice& model, std::optional<Weights>& start, bool use_graph);

@@ -16,9 +16,11 @@ std::optional<PreviousRun> load_previous_run(World& world, training::Checkpointe
     previous.state = parse_state(checkpoint->state, folder);
     previous.flags = resume_flags(previous.state, options.flags, folder);
     const bool new_path = options.flags.contains("data");
+    const bool new_val_path = options.flags.contains("val-data");
     options = interpret(previous.flags.flags);
     // The path as it was typed may be relative to another working directory.
     if (!new_path) options.data = previous.state.card.data;
+    if (!new_val_path) options.val_data = previous.state.card.val_data;
   });
   return previous;
 }

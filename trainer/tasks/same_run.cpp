@@ -35,6 +35,17 @@ std::vector<std::int64_t> sampled_files(const Dataset& data) {
   return samples;
 }
 
+/// It is empty for a file that cannot be read.
+std::string start_of_sample(const Dataset& data, std::int64_t sample) {
+  try {
+    return data.files->files().read(sample).substr(0, 1 << 16);
+  } catch (const ReadFailure&) {
+    throw;
+  } catch (const std::runtime_error&) {
+    return {};
+  }
+}
+
 /// A file that the run has found bad may since have been repaired or removed.
 bool has_same_content(World& world, const Dataset& data, const std::string& stored) {
   const auto before = words(stored);
@@ -50,10 +61,11 @@ bool has_same_content(World& world, const Dataset& data, const std::string& stor
 }
 
 bool has_same_data(World& world, const RunState& run, const std::string& folder,
-                   const std::string& path) {
+                   const Options& options, const Stage& stage) {
   const auto& card = run.card;
-  const auto data = open_dataset(world, {path, card.val_fraction, card.seed, card.preprocessing, 0,
-                                         history_of(run, folder, path)});
+  const auto history = history_of(run, folder, options.data, options.val_data);
+  const auto data = open_dataset(world, {options.data, card.val_fraction, card.seed,
+                                         card.preprocessing, 0, history, options.val_data, stage});
   return data.fingerprint == run.data_fingerprint &&
          (run.data_sample.empty() || has_same_content(world, data, run.data_sample));
 }
@@ -61,13 +73,12 @@ bool has_same_data(World& world, const RunState& run, const std::string& folder,
 }  // namespace
 
 std::string sample_of_content(World& world, const Dataset& data) {
-  constexpr std::int64_t bytes_of_each = 1 << 16;
   if (!data.files) return {};
   std::string checksums;
   world.together([&] {
     if (world.rank() != 0) return;
     for (const auto sample : sampled_files(data)) {
-      checksums += checksum(start_of_file(data.files->path(sample), bytes_of_each)) + ' ';
+      checksums += checksum(start_of_sample(data, sample)) + ' ';
       world.progress();
     }
   });
@@ -84,7 +95,7 @@ bool started_from(World& world, const RunState& run, const std::string& init) {
   return !run.init_digest.empty() && digest(read_weights(world, init).tensors) == run.init_digest;
 }
 
-std::filesystem::path find_run_folder(World& world, const Options& options) {
+std::filesystem::path find_run_folder(World& world, const Options& options, const Stage& stage) {
   auto own = folder_for(options);
   if (!options.out.empty()) return own;
   std::string folders;
@@ -102,7 +113,7 @@ std::filesystem::path find_run_folder(World& world, const Options& options) {
     const auto run = parse_state(text, folder);
     if (differ_only_in_paths(run.flags, run_flags(options.flags)) &&
         (options.init.empty() || started_from(world, run, options.init)) &&
-        has_same_data(world, run, folder, options.data)) {
+        has_same_data(world, run, folder, options, stage)) {
       return folder;
     }
   }

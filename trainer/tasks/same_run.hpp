@@ -16,6 +16,6 @@ bool started_from(World& world, const RunState& run, const std::string& init);
 
 /// Returns the run's folder. For a requeued job with no --out, that is the folder that it had
 /// before, if only the paths of its data and its first weights have changed.
-std::filesystem::path find_run_folder(World& world, const Options& options);
+std::filesystem::path find_run_folder(World& world, const Options& options, const Stage& stage);
 
 }  // namespace yoke::trainer

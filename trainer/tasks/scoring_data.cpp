@@ -2,8 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <unordered_map>
+#include <algorithm>
 
+#include "trainer/data/labels.hpp"
 #include "trainer/tasks/data_history.hpp"
 
 namespace yoke::trainer {
@@ -32,13 +33,30 @@ std::optional<std::string> warning_of_trained_samples(const Dataset& data, doubl
                      card.val_fraction);
 }
 
+/// Only the files that are scored count towards the limit on bad ones.
+Dataset without_training_set(Dataset data) {
+  const auto& where = data.validation_folder;
+  if (where.ends_with('/')) {
+    data.path = std::filesystem::path(data.path) / where;
+  } else if (!where.empty()) {
+    data.path += " (" + where + ")";
+  }
+  data.train.clear();
+  return data;
+}
+
 }  // namespace
 
 Dataset open_for_scoring(World& world, const Options& options, const ModelCard& card,
-                         const std::filesystem::path& weights) {
+                         const std::filesystem::path& weights, const Stage& stage) {
   std::error_code error;
   const bool own = options.data.empty() || options.data == card.data ||
                    std::filesystem::equivalent(options.data, card.data, error);
+  const auto val_data = options.val_data.empty() && own ? card.val_data : options.val_data;
+  if (!val_data.empty()) {
+    return without_training_set(open_dataset(world, {val_data, 1, card.seed, card.preprocessing, 0,
+                                                     std::nullopt, "", stage, "--val-data"}));
+  }
   const double fraction =
       options.val_fraction.value_or(own && card.val_fraction > 0 ? card.val_fraction : 1);
   DataHistory history;
@@ -46,18 +64,17 @@ Dataset open_for_scoring(World& world, const Options& options, const ModelCard& 
     if (world.rank() == 0) history = history_of_weights(weights, card);
   });
   DataRequest request{own ? card.data : options.data, fraction, card.seed, card.preprocessing, 0};
-  if (own) request.history = fraction == card.val_fraction ? history : DataHistory{};
+  request.stage = stage;
+  if (own) {
+    request.history =
+        fraction == card.val_fraction ? history : DataHistory{.of_files = card.of_files};
+  }
   auto data = open_dataset(world, request);
   if (data.held_out) {
     const auto warning = warning_of_trained_samples(data, fraction, card, own, history.fingerprint);
     if (warning) data.warnings.push_back(*warning);
   }
-  if (!data.validation_folder.empty()) {
-    data.path = std::filesystem::path(data.path) / data.validation_folder;
-  }
-  // Only the files that are scored count towards the limit on bad ones.
-  data.train.clear();
-  return data;
+  return without_training_set(std::move(data));
 }
 
 void fit_data(Dataset& data, const ModelCard& card, bool named_classes) {
@@ -71,17 +88,11 @@ void fit_data(Dataset& data, const ModelCard& card, bool named_classes) {
   if (data.classes.empty() || (!named_classes && data.classes.size() == card.classes.size())) {
     return;
   }
-  std::unordered_map<std::string_view, std::int32_t> known;
-  for (std::size_t i = 0; i < card.classes.size(); ++i) {
-    known.emplace(card.classes[i], static_cast<std::int32_t>(i));
-  }
-  std::vector<std::int32_t> numbers;
-  for (const auto& name : data.classes) {
-    if (!known.contains(name)) {
-      throw std::invalid_argument(
-          fmt::format("{} has the class '{}', which the model does not know", data.path, name));
-    }
-    numbers.push_back(known.at(name));
+  const auto numbers =
+      match_classes(data.classes, data.numbered, card.classes, data.path, data.warnings);
+  if (const auto unknown = std::ranges::find(numbers, -1); unknown != numbers.end()) {
+    throw std::invalid_argument(fmt::format("{} has the class '{}', which the model does not know",
+                                            data.path, data.classes[unknown - numbers.begin()]));
   }
   for (auto& label : data.labels) label = numbers[label];
   data.classes = card.classes;

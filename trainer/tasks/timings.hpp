@@ -2,7 +2,7 @@
 
 #include <c10/core/Device.h>
 
-#include "trainer/kernels/cache.hpp"
+#include "base/cache.hpp"
 #include "trainer/report/console.hpp"
 
 namespace yoke::trainer {
@@ -27,7 +27,7 @@ class Timings {
   /// that another job has stored meanwhile wins over it.
   bool settle(const std::string& key, bool faster);
 
-  kernels::Cache& cache() { return cache_; }
+  Cache& cache() { return cache_; }
 
  private:
   [[nodiscard]] std::string whole_key(const std::string& key) const;
@@ -35,7 +35,7 @@ class Timings {
   World& world_;
   Console& console_;
   c10::Device device_;
-  kernels::Cache cache_;
+  Cache cache_ = Cache::of_user("kernels");
   bool warned_ = false;
 };
 

@@ -5,6 +5,7 @@
 #include <ATen/ops/stack.h>
 #include <fmt/format.h>
 
+#include "base/text.hpp"
 #include "runtime/torch/step/numerics.hpp"
 #include "runtime/training/run_controller.hpp"
 #include "trainer/report/bad_files.hpp"
@@ -20,6 +21,7 @@ namespace {
 
 /// A graph has a copy of the passes for each micro-batch, and holds all their pixels.
 constexpr std::int64_t most_micro_batches_in_graph = 64;
+constexpr auto best_file = "best.safetensors";
 
 class TrainingLoop : private training::RunCallbacks {
  public:
@@ -29,14 +31,14 @@ class TrainingLoop : private training::RunCallbacks {
   void run() {
     bad_files_.recheck();
     state_.skipped_files = bad_files_.by_path();
-    if (!controller_.start(controller_.is_finished())) return;
+    if (!controller_.start(controller_.is_finished() || job_.is_out_of_patience())) return;
     note_bad_files();
     std::optional<std::filesystem::path> board_folder;
     if (job_.options.tensorboard) board_folder = job_.checkpointer.path() / "tensorboard";
-    logger_.emplace(world_, job_.console, state_, controller_.telemetry(), job_.epoch_size(),
-                    board_folder);
+    logger_.emplace(world_, job_.console, state_, controller_, job_.epoch_size(), board_folder);
     const auto divisor = sharding_.loss_divisor(settings_.global_batch);
     classifier_.set_sample_weight(1 / static_cast<double>(divisor));
+    if (settings_.balanced_classes) classifier_.balance_classes(job_.data);
     do {
       controller_.begin_batches();
       load_rest_of_epoch();
@@ -47,15 +49,30 @@ class TrainingLoop : private training::RunCallbacks {
       }
       controller_.end_batches();
       if (state_.scored_step != train_.step) validate();
-    } while (controller_.end_epoch());
+    } while (!job_.is_out_of_patience() && controller_.end_epoch());
+    if (!controller_.is_finished()) {
+      say(fmt::format("       ended early, after {} with no better accuracy",
+                      counted(state_.epochs_since_best, "epoch")));
+    }
     controller_.finish();
-    const auto score = describe(state_.score, job_.data.eval.size());
-    const auto accuracy = state_.score.total > 0 ? "accuracy " + score + "; " : "";
-    const auto weights = job_.checkpointer.path() / RunFolder::model_file;
-    say(fmt::format("done   {}weights in {}", accuracy, weights.string()));
+    show_results();
   }
 
  private:
+  void show_results() {
+    const auto& folder = job_.checkpointer.path();
+    if (state_.class_scores.mean_accuracy()) {
+      say("score  " + describe(state_.class_scores, state_.card.classes));
+    }
+    if (state_.best_step != train_.step && job_.checkpointer.folder().holds(best_file)) {
+      say(fmt::format("best   {} correct at step {}; weights in {}", state_.best_correct,
+                      state_.best_step, (folder / best_file).string()));
+    }
+    const auto score = describe(state_.score, job_.data.eval.size());
+    const auto accuracy = state_.score.total > 0 ? "accuracy " + score + "; " : "";
+    say(fmt::format("done   {}weights in {}", accuracy, (folder / RunFolder::model_file).string()));
+  }
+
   /// All ranks shuffle alike, and each takes its part of every global batch.
   void load_rest_of_epoch() {
     const auto size = job_.epoch_size();
@@ -105,20 +122,32 @@ class TrainingLoop : private training::RunCallbacks {
     load_rest_of_epoch();
   }
 
-  void validate() {
-    world_.progress("validation", train_.step);
+  /// Scores the network with the ranks' common statistics, and leaves it as it was.
+  Evaluation::Result score_network() {
     const auto& statistics = job_.network->parameters.statistics();
     const auto own_statistics = statistics.clone();
-    statistics.copy_(common_statistics(job_));
+    statistics.copy_(common_statistics(job_, statistics));
     const Evaluation evaluation{world_,
                                 *job_.network,
                                 *job_.loader,
                                 job_.chooser->kernels(),
                                 settings_.micro_batch,
                                 settings_.precision};
-    const auto [score, failure, interrupted, overflowed] =
-        evaluation.score(job_.data.eval, [&] { return controller_.wants_stop(); });
+    auto result = evaluation.score(job_.data.eval, std::ssize(job_.data.classes),
+                                   [&] { return controller_.wants_stop(); });
     statistics.copy_(own_statistics);
+    return result;
+  }
+
+  void validate() {
+    world_.progress("validation", train_.step);
+    Evaluation::Result result;
+    if (const auto* average = classifier_.average()) {
+      average->lend([&] { result = score_network(); });
+    } else {
+      result = score_network();
+    }
+    const auto& [score, classes, failure, interrupted, overflowed] = result;
     if (!failure.empty()) controller_.fail(failure, 1);
     note_bad_files();
     if (interrupted) controller_.stop_validation();
@@ -128,15 +157,23 @@ class TrainingLoop : private training::RunCallbacks {
     }
 
     state_.score = score;
+    state_.class_scores = classes;
     state_.scored_step = train_.step;
-    if (score.total > 0 && score.correct > state_.best_correct) {
+    const bool is_best = score.total > 0 && score.correct > state_.best_correct;
+    if (is_best) {
       state_.best_correct = score.correct;
       state_.best_step = train_.step;
+      state_.epochs_since_best = 0;
+    } else if (train_.position == job_.epoch_size()) {
+      ++state_.epochs_since_best;
     }
     controller_.write_or_fail([&] {
-      if (score.total > 0) job_.checkpointer.folder().add_score(score);
+      if (result.score.total > 0) job_.checkpointer.folder().add_score(result.score);
       logger_->log_validation(job_.data.eval.size());
     });
+    if (is_best && job_.checkpointer.find_non_finite_parameter(*this).empty()) {
+      job_.checkpointer.folder().write(best_file, gather_model_file());
+    }
   }
 
   void note_bad_files() {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "trainer/data/arrays.hpp"
+
 namespace yoke::trainer {
 namespace {
 
@@ -23,7 +25,17 @@ Preprocessing preprocessing_for_arrays(const Dataset& data, const Preprocessing&
   return preprocessing;
 }
 
+/// Returns a path that holds in any working directory.
+std::string lasting_path(const std::string& data) {
+  if (data.empty() || is_synthetic(data)) return data;
+  return std::filesystem::absolute(data).lexically_normal();
+}
+
 void check_trainable(const Dataset& data, const Options& options) {
+  if (data.train.empty()) {
+    throw std::invalid_argument(
+        fmt::format("{} has {} files for testing, and none for training", data.path, data.kind));
+  }
   if (data.classes.size() < 2) {
     throw std::invalid_argument(
         fmt::format("{} has only the class '{}'; give the folder that holds the class folders, or "
@@ -102,7 +114,7 @@ Preprocessing preprocessing_for_files(const Options& options, const Recipe& reci
 
 TrainingData open_training_data(World& world, const Options& options, const Recipe& recipe,
                                 const Settings& settings, const WeightsOrigin& weights,
-                                const std::optional<DataHistory>& history) {
+                                const std::optional<DataHistory>& history, const Stage& stage) {
   Preprocessing preprocessing;
   world.together([&] {
     preprocessing =
@@ -110,12 +122,13 @@ TrainingData open_training_data(World& world, const Options& options, const Reci
   });
   const double val_fraction = options.val_fraction.value_or(DataRequest().val_fraction);
   auto data = open_dataset(world, {options.data, val_fraction, options.seed, preprocessing,
-                                   options.cache_bytes, history});
+                                   options.cache_bytes, history, options.val_data, stage});
   if (!data.files) preprocessing = preprocessing_for_arrays(data, preprocessing, recipe, weights);
 
-  ModelCard card{settings.model, data.classes, preprocessing,
-                 data.path,      val_fraction, options.seed};
-  if (data.kind != "synthetic") card.data = std::filesystem::absolute(data.path).lexically_normal();
+  ModelCard card{settings.model,          data.classes, preprocessing,
+                 lasting_path(data.path), val_fraction, options.seed};
+  card.val_data = lasting_path(options.val_data);
+  card.of_files = data.files != nullptr;
   world.together([&] {
     check_trainable(data, options);
     if (weights.program != nullptr) check_fit(data, card, *weights.program);

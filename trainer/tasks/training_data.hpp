@@ -28,6 +28,6 @@ Preprocessing preprocessing_for_files(const Options& options, const Recipe& reci
 /// run has a `history`.
 TrainingData open_training_data(World& world, const Options& options, const Recipe& recipe,
                                 const Settings& settings, const WeightsOrigin& weights,
-                                const std::optional<DataHistory>& history);
+                                const std::optional<DataHistory>& history, const Stage& stage);
 
 }  // namespace yoke::trainer

@@ -39,7 +39,7 @@ class RunFolder {
   static constexpr auto summary_file = "summary.json";
 
   /// Returns "runs/JOB-HASH", where HASH depends on `settings`, so a requeued job finds the same
-  /// folder. Outside a job, the time replaces JOB.
+  /// folder. In a job array, JOB is "ID_INDEX". Outside a job, the time replaces it.
   static std::filesystem::path default_path(std::string_view settings);
 
   /// Collective. All ranks use rank 0's `path`. Unless `read_only` is set, it creates the folder

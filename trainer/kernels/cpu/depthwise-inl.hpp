@@ -49,8 +49,9 @@ class Taps {
             for (int across = 0; across < 3; ++across) {
               const int offset = offsets[column][across];
               if (offset < 0) continue;
-              for (int down = 0; down < 3; ++down)
+              for (int down = 0; down < 3; ++down) {
                 f(3 * down + across, V::load(lines[down] + c, offset));
+              }
             }
           };
           use(state, (line * columns + column) * channels + c, visit);

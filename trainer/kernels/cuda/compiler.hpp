@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/cache.hpp"
 #include "trainer/kernels/backend.hpp"
-#include "trainer/kernels/cache.hpp"
 
 namespace yoke::trainer::kernels::cuda {
 

@@ -6,8 +6,8 @@
 #include <memory>
 #include <string>
 
+#include "base/cache.hpp"
 #include "trainer/kernels/backend.hpp"
-#include "trainer/kernels/cache.hpp"
 
 namespace yoke::trainer::kernels {
 

@@ -1,11 +1,12 @@
+#include "base/cache.hpp"
+
 #include <set>
 #include <thread>
 
 #include "tests/unit/catch.hpp"
 #include "tests/unit/scratch.hpp"
-#include "trainer/kernels/cache.hpp"
 
-namespace yoke::trainer::kernels {
+namespace yoke {
 
 TEST_CASE("writers that race for an entry of the cache all adopt one value") {
   const Scratch scratch;
@@ -48,4 +49,4 @@ TEST_CASE("a cache that cannot be written gives the value back, and says why") {
   CHECK_THAT(cache.failure(), contains("file/below: Not a directory"));
 }
 
-}  // namespace yoke::trainer::kernels
+}  // namespace yoke
