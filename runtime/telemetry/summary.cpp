@@ -68,7 +68,6 @@ Json results_json(const Summary& summary) {
                {"images_per_second", 0.0},
                {"stragglers", Json::array()},
                {"seconds", 0.0},
-               {"seconds_left", summary.seconds_left ? Json(*summary.seconds_left) : Json()},
                {"time", time_split_json({})},
                {"verdict", nullptr}};
   if (const auto* telemetry = telemetry_with_steps(summary)) {

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "base/json.hpp"
 #include "runtime/training/folder_survey.hpp"
 
 namespace yoke::training {
@@ -40,13 +41,17 @@ void Checkpointer::save(RunCallbacks& model, bool wait) {
   folder_->save(model.gather_checkpoint(), wait, model.best_step());
 }
 
-void Checkpointer::publish(RunCallbacks& model, Summary summary) {
+void Checkpointer::publish(RunCallbacks& model, Summary summary,
+                           std::optional<double> seconds_left) {
   if (summary.status == "done" || summary.status == "stopped") {
     summary.digests = world_.gather(model.weights_digest());
     folder_->write(RunFolder::model_file, model.gather_model_file());
   }
   folder_->write(RunFolder::summary_file, [&] {
-    summary.more = model.summary_keys();
+    auto more = nlohmann::ordered_json::parse(model.summary_keys());
+    more["seconds_left"] = nullptr;
+    if (seconds_left) more["seconds_left"] = *seconds_left;
+    summary.more = dumped(more);
     return to_json(world_, summary);
   });
 }

@@ -31,7 +31,7 @@ class Checkpointer {
   void save(RunCallbacks& model, bool wait);
 
   /// Writes summary.json. For a run that is done or stopped, it writes model.safetensors first.
-  void publish(RunCallbacks& model, Summary summary);
+  void publish(RunCallbacks& model, Summary summary, std::optional<double> seconds_left);
 
   /// Lets another process have the folder. A stop may end this process without destructors.
   void release() { folder_.reset(); }

@@ -272,9 +272,9 @@ void RunController::publish(const std::string& status) {
   auto summary = summarize(spec_, state_, sharding_, checkpointer_.path());
   summary.status = status;
   summary.resumed_from_step = first_step_;
-  if (status != "done") summary.seconds_left = seconds_left();
+  const auto left = status == "done" ? std::nullopt : seconds_left();
   if (telemetry_) summary.telemetry = &*telemetry_;
-  while_saving([&] { checkpointer_.publish(model_, summary); });
+  while_saving([&] { checkpointer_.publish(model_, summary, left); });
 }
 
 void RunController::conclude(const std::string& status) {

@@ -178,8 +178,8 @@ void infer(World& world, const Options& options) {
                             describe(result.score, data.eval.size()), result.score.loss,
                             data.path));
     // Scripts read that one line, so this goes to standard error.
-    if (std::cout && result.score.total > 0) {
-      console.warn("score  " + describe(result.classes, card.classes));
+    if (world.rank() == 0 && result.score.total > 0) {
+      std::cerr << "score  " + describe(result.classes, card.classes) + '\n';
     }
   } else {
     predict(evaluation, data, card, options.top);

@@ -26,8 +26,6 @@ struct Summary {
 
   const Telemetry* telemetry = nullptr;  ///< This is null until training has begun.
   std::string more = "{}";               ///< This JSON object holds the program's own keys.
-  /// The rest of the run should take so long, with its validations and saves.
-  std::optional<double> seconds_left{};
 };
 
 std::string to_json(World& world, const Summary& summary);
