@@ -2,7 +2,7 @@
 // is one second.
 //
 //   sleep   rank 1 takes longer than that to come to a barrier
-//   nccl    asks for a communicator
+//   nccl    asks for a communicator. The time-out is then 5 s, in which UCX must connect too
 //   stop    stops with status 75, without unwinding. The time-out is then ten minutes
 //   wait    each rank prints its process id, and then waits for ever
 //   leave   the same, but rank 1 returns 3
@@ -18,7 +18,10 @@
 int main(int argc, char** argv) {
   using namespace std::chrono_literals;
   const std::string mode = argc > 1 ? argv[1] : "";
-  const auto world = yoke::join_world({.timeout = mode == "stop" ? 600s : 1s});
+  auto timeout = 1s;
+  if (mode == "stop") timeout = 600s;
+  if (mode == "nccl") timeout = 5s;
+  const auto world = yoke::join_world({.timeout = timeout});
   if (mode == "stop") world->stop(75);
   if (mode == "nccl") return world->open_nccl() != nullptr ? 0 : 1;
   if (mode == "sleep") {

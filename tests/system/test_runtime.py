@@ -312,7 +312,7 @@ def test_a_plain_communicator_has_a_deadline(stand_in):
     done = stand_in(
         "--yoke-local", "nccl", 1, "plain-init-waits", "plain_rank", CUDA_VISIBLE_DEVICES="0,1"
     )
-    done.says("could not connect the ranks in 1 s")
+    done.says("could not connect the ranks in 5 s")
 
 
 def test_a_stop_does_not_wait_for_a_cuda_graph_that_is_never_destroyed(stand_in):
