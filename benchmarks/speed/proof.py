@@ -167,14 +167,25 @@ class Proof:
         gpus = ["--gpus=real"] if self.on_gpu else ["--nodes=1", "--gpus=1"]
         command = [str(ROOT / "scripts/cluster"), "--no-pmix", *gpus, "--"]
         command += ["srun", "--gres=gpu:1", "trainer"]
-        # Slurm listens on the address of the host's name, which a borrowed machine may not have.
-        own_name = ["unshare", "--uts", "sh", "-c", 'hostname localhost && exec "$@"', "sh"]
-        if subprocess.run([*own_name, "true"], capture_output=True).returncode == 0:
-            command = own_name + command
+        command = with_an_address() + command
         variables = {"TRAINER_DATA": self.bench.data} | (
             {} if self.on_gpu else {"TRAINER_STEPS": "3"}
         )
         self.record("slurm", {"srun --gres=gpu:1 trainer": command}, 1, "", **variables)
+
+
+def with_an_address() -> list[str]:
+    """Returns a prefix that gives a command what Slurm needs, and a borrowed machine may lack.
+
+    That is a host name which resolves, and an address other than 127.0.0.1.
+    """
+    name = "hostname localhost"
+    network = "ip link set lo up && ip address add 127.0.0.2/8 dev lo"
+    for spaces, set_up in (("-un", f"{name} && {network}"), ("-u", name)):
+        prefix = ["unshare", spaces, "sh", "-c", f'{set_up} && exec "$@"', "sh"]
+        if subprocess.run([*prefix, "true"], capture_output=True).returncode == 0:
+            return prefix
+    return []
 
 
 def parse_options() -> argparse.Namespace:

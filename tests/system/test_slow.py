@@ -19,13 +19,14 @@ def test_the_demo(shell):
 
 
 def test_the_bundle_runs_away_from_the_build_and_the_systems_libraries(shell):
-    shell.run(f"{ROOT}/scripts/bundle bundle.tar.xz")
+    shell.start(f"{ROOT}/scripts/bundle bundle.tar.xz").wait(seconds=600)  # It compiles first.
     assert Path("bundle.tar.xz").stat().st_size < 60 << 20
     with tarfile.open("bundle.tar.xz") as archive:
         carried = {
             Path(name).name for name in archive.getnames() if "/system/" in name and ".so" in name
         }
-    carried = {name for name in carried if not name.startswith("libz.")}  # Python needs it too
+    # The system's own Python and bash need these too.
+    carried = {name for name in carried if not name.startswith(("libz.", "libtinfo."))}
     hide = "".join(
         f"mount --bind /dev/null {path}; "
         for name in carried
@@ -43,7 +44,7 @@ def test_the_bundle_runs_away_from_the_build_and_the_systems_libraries(shell):
         "yoke/run proof --rehearse --only checks doctor slurm || tail proof/logs/*\n"
         "CUDA_VISIBLE_DEVICES= yoke/run"
     )
-    done = shell.run("env -u YOKE_BUILD -u PYTHONPATH unshare -mn bash script")
+    done = shell.start("env -u YOKE_BUILD -u PYTHONPATH unshare -mn bash script").wait(seconds=400)
     assert "2 ranks agree" in done.out and "done   accuracy" in done.out and "skipped" in done.out
     report = Path("proof/report.md").read_text()
     assert report.startswith("A rehearsal on CPUs") and report.count("| 1 passed |") == 3, done.out
