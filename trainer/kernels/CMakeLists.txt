@@ -1,8 +1,11 @@
 # These are the parts that need no LibTorch.
 add_library(trainer_kernels STATIC cpu/kernels.cpp cuda/launch.cpp)
 # Highway includes this file again for each instruction set. Its short loops must be unrolled.
+if(NOT YOKE_SANITIZE)
+  set(unrolling -O3)
+endif()
 set_source_files_properties(cpu/kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
-  COMPILE_OPTIONS $<$<CONFIG:Release>:$<$<NOT:$<BOOL:${YOKE_SANITIZE}>>:-O3>>)
+  COMPILE_OPTIONS $<$<CONFIG:Release>:${unrolling}>)
 target_link_libraries(trainer_kernels PRIVATE yoke_base Boost::headers PkgConfig::highway)
 
 if(NOT YOKE_TRAINER OR NOT TARGET torch_cuda)
