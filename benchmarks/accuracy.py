@@ -2,7 +2,8 @@
 """Trains on Fashion-MNIST to the end, and prints test accuracy as Markdown tables.
 
 `scaling` trains mlp on 1, 8 and 32 ranks, with and without learning-rate scaling. `recipes` trains
-sepcnn and resnet20 with no flags. The exit status is 1 if a target is missed.
+sepcnn and resnet20 with no flags. `large-batches` trains all three with Muon and LARS, and
+`strategies` trains mlp on 8 ranks in each way. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -68,10 +69,51 @@ def recipes() -> bool:
     return met
 
 
+def large_batches() -> bool:
+    """The weights do not depend on the ranks without batch norm, so one stands in for 128."""
+    print("| Model | Ranks | Flags | Accuracy |")
+    print("|---|---|---|---|")
+
+    def row(model: str, ranks: int, flags: str) -> float:
+        if model == "mlp":
+            score, cell = mlp_cell(ranks, *flags.split())
+        else:
+            score = accuracy(ranks, "--model", model, *flags.split())
+            cell = f"{score:.2f}%"
+        print(f"| `{model}` | {ranks} | {flags} | {cell} |", flush=True)
+        return score
+
+    muon, lars = "--optimizer muon", "--optimizer lars"
+    met = row("mlp", 1, muon) - 0.3 <= row("mlp", 32, muon)
+    met &= row("mlp", 1, "") <= row("mlp", 1, f"{muon} --batch-per-gpu 8192")
+    row("mlp", 1, f"{lars} --batch-per-gpu 2048")
+    for model in ("sepcnn", "resnet20"):
+        # Batch norm then sees what it would on 16 ranks.
+        large = f"{muon} --global-batch 2048 --micro-batch 128"
+        met &= row(model, 1, "") - 0.5 <= row(model, 2, large)
+    return met
+
+
+def strategies() -> bool:
+    print("| Flags | Accuracy |")
+    print("|---|---|")
+    means = []
+    for flags in ("", "--strategy async", "--strategy local", "--reduce adasum"):
+        mean, cell = mlp_cell(8, *flags.split())
+        print(f"| {flags} | {cell} |", flush=True)
+        means.append(mean)
+    return means[1] >= means[0] - 1
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=("scaling", "recipes"))
-    tables = {"scaling": scaling, "recipes": recipes}
+    tables = {
+        "scaling": scaling,
+        "recipes": recipes,
+        "large-batches": large_batches,
+        "strategies": strategies,
+    }
+    parser.add_argument("table", choices=tables)
     met = tables[parser.parse_args().table]()
     return 0 if met else 1
 

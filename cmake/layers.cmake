@@ -39,21 +39,26 @@ folder(runtime/torch ${tensors})
 folder(runtime/torch/include yoke yoke/torch libtorch)
 folder(runtime/torch/device ${tensors})
 folder(runtime/torch/io ${tensors} runtime/torch/device)
-folder(runtime/torch/step ${tensors})
+folder(runtime/torch/step ${tensors} runtime/comm runtime/torch/device)
 folder(runtime/torch/data_parallel ${tensors} runtime/training runtime/torch/step)
 
-folder(trainer ${plain} runtime/training trainer/cli trainer/report trainer/tasks)
+folder(trainer ${plain} runtime/training trainer/cli trainer/report trainer/tasks
+  trainer/drivers)
 folder(trainer/kernels ${tensors} runtime/torch/device runtime/torch/step trainer/kernels/cuda)
 folder(trainer/kernels/cuda base cuda trainer/kernels)
 folder(trainer/data ${tensors} trainer/kernels)
-folder(trainer/graph ${tensors} trainer/data trainer/kernels)
+folder(trainer/graph ${tensors} runtime/torch/device trainer/data trainer/kernels)
 folder(trainer/exported ${tensors} trainer/data trainer/graph trainer/kernels)
 folder(trainer/models ${plain} trainer/data trainer/graph)
 folder(trainer/cli ${plain} runtime/training trainer/data trainer/models)
 folder(trainer/report ${plain} runtime/training trainer/data trainer/cli)
-folder(trainer/tasks ${tensors} runtime/training runtime/torch/step
+set(parallel runtime/bootstrap runtime/comm runtime/torch/device runtime/torch/step)
+folder(trainer/pipeline ${tensors} ${parallel} trainer/graph)
+folder(trainer/tasks ${tensors} ${parallel} runtime/training
   trainer/cli trainer/data trainer/exported trainer/graph trainer/kernels trainer/models
-  trainer/report)
+  trainer/pipeline trainer/report)
+folder(trainer/drivers ${tensors} ${parallel} runtime/training
+  trainer/cli trainer/data trainer/report trainer/tasks)
 
 folder(python ${tensors} runtime runtime/bootstrap runtime/torch/device runtime/torch/data_parallel)
 

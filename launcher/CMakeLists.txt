@@ -1,7 +1,7 @@
 add_library(yoke_launcher STATIC last_line.cpp signals.cpp yrun/command.cpp)
 target_link_libraries(yoke_launcher PUBLIC yoke_slurm)
 
-add_executable(yrun yrun/attempt.cpp yrun/main.cpp)
+add_executable(yrun yrun/attempt.cpp yrun/lost_nodes.cpp yrun/main.cpp)
 target_link_libraries(yrun PRIVATE yoke_launcher)
 
 add_executable(yoke-stage

@@ -11,6 +11,8 @@ namespace yoke::slurm {
 inline constexpr auto settings_variable = "SLURM_YOKE_STAGE";
 /// Carries to the plugin in srun those of yrun's settings for which the plugin has no option.
 inline constexpr auto yrun_settings_variable = "SLURM_YOKE_YRUN";
+/// Holds the seconds without a heartbeat after which a rank is lost, if less than the timeout.
+inline constexpr auto silence_variable = "SLURM_YOKE_SILENCE";
 /// Holds the secret with which the tasks meet over TCP. The program does not get this variable.
 inline constexpr auto secret_variable = "SLURM_YOKE_SECRET";
 inline constexpr auto stage_program = "libexec/yoke/yoke-stage";

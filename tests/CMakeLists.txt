@@ -54,7 +54,7 @@ else()
     unit/gpus_test.cpp unit/plan_test.cpp unit/request_test.cpp
     unit/spreadsheet_test.cpp unit/layout_test.cpp unit/verdict_test.cpp unit/watch_test.cpp
     unit/wrapped_test.cpp unit/cache_test.cpp unit/norm_kernels_test.cpp
-    unit/window_kernels_test.cpp unit/label_table_test.cpp)
+    unit/window_kernels_test.cpp unit/label_table_test.cpp unit/parallel_test.cpp)
   add_library(cuda_on_cpu STATIC programs/cuda_on_cpu.cpp)
   target_compile_options(cuda_on_cpu PRIVATE -O0 -fno-strict-aliasing -Wno-unknown-pragmas)
   target_link_libraries(cuda_on_cpu PUBLIC trainer_kernels)
@@ -109,7 +109,7 @@ if(TARGET trainer_nvrtc)
   target_link_libraries(compile_kernels PRIVATE trainer_nvrtc)
 endif()
 
-foreach(program autocast failed_capture own_model plain_loop)
+foreach(program adasum_rank autocast failed_capture own_model plain_loop)
   add_executable(${program} programs/${program}.cpp)
   target_compile_options(${program} PRIVATE -O0)
   target_link_libraries(${program} PRIVATE yoke_torch)
@@ -134,8 +134,9 @@ endif()
 set(slow test_browser.py test_chaos.py test_containers.py test_doctor.py test_frameworks.py
   test_home.py test_install.py test_manual.py test_python_install.py test_site.py test_slow.py
   test_soak.py test_time_limit.py test_verdict.py test_watched_frameworks.py)
-set(waiting test_containers.py test_daemons.py test_gpus_of_a_rank.py test_rendezvous.py
-  test_runtime.py test_site.py test_time_limit.py test_watch.py test_ways_of_asking.py test_yrun.py)
+set(waiting test_containers.py test_daemons.py test_gpus_of_a_rank.py test_lost_nodes.py
+  test_rendezvous.py test_runtime.py test_site.py test_time_limit.py test_watch.py
+  test_ways_of_asking.py test_yrun.py)
 # These compare the speeds of ranks or hold them to deadlines, so nothing may run beside them. The
 # soak test's tiny steps take ten times as long if its ranks must wait for their cores.
 set(alone test_chaos.py test_doctor.py test_soak.py test_verdict.py)

@@ -124,6 +124,7 @@ RunSummary summary_of(const json& file) {
   run.samples_seen = field<double>(file, "samples_seen").value_or(0);
   run.train_loss = field<double>(file, "train_loss");
   run.seconds_left = field<double>(file, "seconds_left");
+  run.noise_scale = field<double>(file, "gradient_noise_scale");
   run.settings = settings_in(file);
   const auto score = field<json>(file, "eval").value_or(json::object());
   for (const auto& each : score.value("per_class", json::array())) {
@@ -134,6 +135,8 @@ RunSummary summary_of(const json& file) {
   }
   run.stragglers = file.at("stragglers").get<std::vector<int>>();
   run.verdict = field<Verdict>(file, "verdict").value_or(Verdict{});
+  const auto verdict = field<json>(file, "verdict").value_or(json::object());
+  for (const auto& note : verdict.value("notes", json::array())) run.verdict.lines.push_back(note);
   for (const auto& rank : file.at("ranks")) {
     run.ranks.push_back(
         {{0, rank.at("host"), field<std::string>(rank, "gpu").value_or(""), rank.at("cpus"),

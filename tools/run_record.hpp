@@ -44,7 +44,7 @@ struct RunSummary {
 
   std::int64_t epochs = 0;
   double samples_seen = 0;
-  std::optional<double> train_loss, seconds_left;
+  std::optional<double> train_loss, seconds_left, noise_scale;
   std::map<std::string, std::string> settings;  ///< These have the names of the trainer's flags.
   std::vector<ClassScore> per_class;
   /// This counts the samples of a class that were taken for another, by the two indexes.

@@ -14,7 +14,8 @@ add_subdirectory(kernels)
 
 # This holds all that uses no tensor. LibTorch is slow to compile, and cannot run under sanitizers.
 add_library(trainer_core STATIC
-  cli/class_scores.cpp cli/fine_tuning.cpp cli/resume.cpp cli/run_state.cpp cli/settings.cpp
+  cli/class_scores.cpp cli/fine_tuning.cpp cli/parallelism.cpp cli/resume.cpp cli/run_state.cpp
+  cli/settings.cpp
   data/archive_listing.cpp data/archive_reader.cpp data/array_search.cpp data/arrays.cpp
   data/augmenter.cpp data/bad_file_limit.cpp data/batch_decoder.cpp data/cifar.cpp
   data/dataset.cpp data/decode.cpp data/file_finder.cpp data/folder_listing.cpp
@@ -26,9 +27,9 @@ add_library(trainer_core STATIC
   report/data_report.cpp tasks/data_history.cpp tasks/scoring_data.cpp
   exported/archive.cpp exported/fusion.cpp exported/program.cpp
   graph/layer_graph.cpp graph/plan.cpp
-  models/model.cpp
+  drivers/bucket_tuner.cpp models/model.cpp pipeline/partition.cpp
   report/bad_files.cpp report/console.cpp report/csv.cpp report/metrics_logger.cpp
-  report/summary.cpp report/tensorboard.cpp
+  report/summary.cpp report/tensorboard.cpp report/verdict_notes.cpp
   tasks/batch_size.cpp tasks/previous_run.cpp tasks/training_data.cpp
   tasks/weight_names.cpp)
 set_source_files_properties(data/resample.cpp PROPERTIES COMPILE_OPTIONS -O3)
@@ -75,10 +76,14 @@ add_library(trainer_torch STATIC
   tasks/checkpoint.cpp tasks/classifier.cpp tasks/device.cpp tasks/evaluation.cpp
   tasks/freezing.cpp tasks/inference.cpp tasks/job.cpp tasks/kernel_chooser.cpp
   tasks/model_choice.cpp tasks/network_survey.cpp tasks/precision.cpp tasks/probe_batch.cpp
-  tasks/same_run.cpp tasks/timings.cpp tasks/training.cpp tasks/weight_average.cpp
-  tasks/weights.cpp tasks/weights_source.cpp)
+  tasks/same_run.cpp tasks/timings.cpp tasks/weight_average.cpp
+  tasks/weights.cpp tasks/weights_source.cpp
+  tasks/learning.cpp tasks/pipeline_planner.cpp tasks/pipeline_stage.cpp
+  drivers/asynchronous_driver.cpp drivers/driver.cpp drivers/pipeline_driver.cpp
+  drivers/synchronous_driver.cpp drivers/training.cpp
+  pipeline/placement.cpp pipeline/profile.cpp pipeline/stage_link.cpp)
 # Each batch of the unity build parses LibTorch's headers anew.
-set_target_properties(trainer_torch PROPERTIES UNITY_BUILD_BATCH_SIZE 20)
+set_target_properties(trainer_torch PROPERTIES UNITY_BUILD_BATCH_SIZE 17)
 # at::parallel_for is inline, and runs on the OpenMP runtime that LibTorch has loaded.
 find_package(OpenMP REQUIRED)
 set_source_files_properties(kernels/device_backend.cpp PROPERTIES

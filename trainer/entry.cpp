@@ -3,9 +3,9 @@
 #include <iostream>
 
 #include "runtime/training/run_controller.hpp"
+#include "trainer/drivers/training.hpp"
 #include "trainer/report/summary.hpp"
 #include "trainer/tasks/inference.hpp"
-#include "trainer/tasks/job.hpp"
 
 namespace yoke::trainer {
 namespace {

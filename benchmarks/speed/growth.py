@@ -13,6 +13,11 @@ from .parts import time_loader, write_photos
 from .results import Comparison, in_turn
 from .runs import BUILD, ROOT, Bench, Work, environment, megabytes, on_cores, output_of, trial, yrun
 
+NETWORK = "ip link set lo up && ip link add name switch up type bridge"
+# With the first before yrun and the second before a rank's program, each rank has a test host.
+IN_A_NETWORK = ["unshare", "-rn", "sh", "-c", f'{NETWORK} && exec "$@"', "sh"]
+HOSTS = [sys.executable, "-IS", str(ROOT / "scripts/lib/hosts.py")]
+
 
 def ranks(bench: Bench) -> Iterator[Comparison]:
     """start-up, memory, connections and traffic as ranks are added, over TCP"""
@@ -62,26 +67,21 @@ def link(bench: Bench) -> Iterator[Comparison]:
 
 
 def on_a_link(bench: Bench, bandwidth: str) -> Iterator[Comparison]:
-    network = "ip link set lo up && ip link add name switch up type bridge"
-    prefix = ["unshare", "-rn", "sh", "-c", f'{network} && exec "$@"', "sh"]
-    wrapper = [sys.executable, "-IS", str(ROOT / "scripts/lib/hosts.py")]
-    work = Work(
-        "resnet18", "synthetic:3x64x64:10:1024", 32, 8, 2, cores=bench.cores, wrapper=wrapper
-    )
+    work = Work("resnet18", "synthetic:3x64x64:10:1024", 32, 8, 2, cores=bench.cores, wrapper=HOSTS)
 
     def step(compress: str) -> list[float]:
         with trial(
-            replace(work, flags=["--compress", compress]), "yoke", prefix, LINK_RATE=bandwidth
+            replace(work, flags=["--compress", compress]), "yoke", IN_A_NETWORK, LINK_RATE=bandwidth
         ) as running:
             summary = running.summary()
             floats = summary["parameters"] // (2 if compress == "bf16" else 1)
             throughput = running.throughput()
             exposed = summary["time"]["communication"] / summary["steps"]
         alone = [
-            *prefix,
+            *IN_A_NETWORK,
             *on_cores(bench.cores),
             *yrun(2),
-            *wrapper,
+            *HOSTS,
             str(BUILD / "benchmarks/all_reduce_time"),
         ]
         (whole,) = json.loads(

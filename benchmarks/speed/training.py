@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -100,34 +101,35 @@ def scaling(bench: Bench) -> Iterator[Comparison]:
         )
 
 
-def balance(bench: Bench) -> Iterator[Comparison]:
-    """--balance with a straggler, which two busy loops leave a third of its core"""
-    work = replace(cpu_work(bench, "sepcnn"), steps=70, warm_up=25)
-
-    def separately() -> list[float]:
-        # The runs go one after the other, because the fast one would finish first anyway.
-        return [
-            sum(
-                throughput(replace(work, ranks=1, cores=[core], steps=25, warm_up=3), "yoke")[0]
-                for core in work.cores
-            )
-        ]
-
-    sides: dict[str, Callable[[], list[float]]] = {
-        "`--balance`": partial(throughput, replace(work, flags=["--balance"]), "yoke"),
-        "the sum of two runs": separately,
-        "equal shares": partial(throughput, replace(work, steps=25, warm_up=3), "yoke"),
-    }
-    hogs = [
-        subprocess.Popen([*on_cores(bench.cores[1:]), "sh", "-c", "while :; do :; done"])
-        for _ in range(2)
-    ]
+@contextmanager
+def slow_second_core(bench: Bench) -> Iterator[None]:
+    """Two busy loops leave a rank a third of that core."""
+    command = [*on_cores(bench.cores[1:]), "sh", "-c", "while :; do :; done"]
+    hogs = [subprocess.Popen(command) for _ in range(2)]
     try:
-        (samples,) = in_turn(bench.rounds, sides)
+        yield
     finally:
         for hog in hogs:
             hog.kill()
             hog.wait()
+
+
+def separately(work: Work) -> list[float]:
+    """Returns the sum of a run on each core. They take turns, as the fast one would end first."""
+    alone = replace(work, ranks=1, steps=60, warm_up=5)
+    return [sum(throughput(replace(alone, cores=[core]), "yoke")[0] for core in work.cores)]
+
+
+def balance(bench: Bench) -> Iterator[Comparison]:
+    """--balance with a straggler, which two busy loops leave a third of its core"""
+    work = replace(cpu_work(bench, "sepcnn"), steps=70, warm_up=25)
+    sides: dict[str, Callable[[], list[float]]] = {
+        "`--balance`": partial(throughput, replace(work, flags=["--balance"]), "yoke"),
+        "the sum of two runs": partial(separately, work),
+        "equal shares": partial(throughput, replace(work, steps=25, warm_up=3), "yoke"),
+    }
+    with slow_second_core(bench):
+        (samples,) = in_turn(bench.rounds, sides)
     yield Comparison(
         "`sepcnn` with a slow rank", "images/s", samples, {"the sum of two runs": 0.85}
     )

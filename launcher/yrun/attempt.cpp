@@ -6,7 +6,8 @@
 // short. A watched program gets TERM in place of USR1, which srun cannot forward, so scancel does.
 //
 // srun exits with 0 if it gives up on tasks of which it has heard nothing. Only its standard error
-// shows that, so yrun passes that stream on and reads it.
+// shows that, so yrun passes that stream on and reads it. It also learns there of a lost node, and
+// then kills srun, which would wait for that node's tasks.
 
 #include "launcher/yrun/attempt.hpp"
 
@@ -19,6 +20,7 @@
 #include <climits>
 
 #include "launcher/last_line.hpp"
+#include "launcher/yrun/lost_nodes.hpp"
 #include "slurm/site.hpp"
 #include "slurm/watch.hpp"
 
@@ -31,6 +33,9 @@ using Clock = std::chrono::steady_clock;
 /// One request to stop may arrive as several signals, but not seconds apart.
 constexpr auto same_request = 2s;
 constexpr auto time_for_srun_to_end = 5s;
+constexpr auto time_for_survivors_to_end = 2s;
+/// A line that is sought in srun's output is no longer than this.
+constexpr std::size_t longest_line = 1024;
 constexpr std::string_view srun_gave_up = "error: Timed out waiting for job step to complete";
 
 /// Copies a pipe to standard error without ever blocking, so that a reader that has stopped cannot
@@ -45,6 +50,7 @@ class ErrorRelay {
   }
   [[nodiscard]] bool has_pending() const { return !pending_.empty(); }
   [[nodiscard]] bool saw_srun_give_up() const { return gave_up_; }
+  [[nodiscard]] const std::optional<std::string>& lost_node() const { return lost_node_; }
 
   void say(const std::string& line) { pending_ += "yrun: " + line + '\n'; }
 
@@ -72,12 +78,14 @@ class ErrorRelay {
     recent_ += pending_;
     last_lines_ += take_last_line(pending_);
     gave_up_ |= recent_.find(srun_gave_up) != std::string::npos;
-    recent_.erase(0, recent_.size() - std::min(recent_.size(), srun_gave_up.size()));
+    if (!lost_node_) lost_node_ = lost_node_in(recent_);
+    recent_.erase(0, recent_.size() - std::min(recent_.size(), longest_line));
   }
 
   Descriptor source_;
   std::string pending_, recent_, last_lines_;
   bool gave_up_ = false;
+  std::optional<std::string> lost_node_;
 };
 
 class Attempt {
@@ -93,7 +101,8 @@ class Attempt {
   AttemptResult run() {
     int wait_status = 0;
     while (waitpid(child_, &wait_status, WNOHANG) == 0) {
-      pump(stop_signal_ == 0 ? -1 : 100);
+      pump(stop_signal_ == 0 && !lost_at_ ? -1 : 100);
+      if (options_.ends_on_lost_node && errors_.lost_node()) abandon_lost_node();
       if (stop_signal_ != 0 && Clock::now() > deadline_) escalate();
       if (Clock::now() > next_request_ && stage_ == Stage::saving) ask_keepers();
     }
@@ -102,6 +111,8 @@ class Attempt {
     int status = exit_code(wait_status);
     if (stage_ != Stage::saving && status != stopped_with_checkpoint) {
       status = 128 + stop_signal_;
+    } else if (abandoned_) {
+      status = 1;
     } else if (errors_.saw_srun_give_up()) {
       errors_.say("srun did not hear of every task's end, so the job step counts as failed");
       if (status == 0 || status == stopped_with_checkpoint) status = 1;
@@ -110,7 +121,7 @@ class Attempt {
     if (status != 0) status = errors_.status_from_watch().value_or(status);
     errors_.release_last_lines();
     flush();
-    return {status, interrupted_, errors_.saw_srun_give_up()};
+    return {status, interrupted_, abandoned_ || errors_.saw_srun_give_up(), errors_.lost_node()};
   }
 
  private:
@@ -173,6 +184,12 @@ class Attempt {
     kill(child_, SIGTERM);
   }
 
+  void abandon_lost_node() {
+    if (!lost_at_) lost_at_ = Clock::now();
+    if (Clock::now() < *lost_at_ + time_for_survivors_to_end) return;
+    if (!std::exchange(abandoned_, true)) kill(child_, SIGKILL);
+  }
+
   void escalate() {
     if (stage_ == Stage::saving) {
       terminate(fmt::format(
@@ -196,7 +213,8 @@ class Attempt {
   pid_t child_;
   bool own_group_;
   ErrorRelay errors_;
-  bool interrupted_ = false, ended_ = false;
+  bool interrupted_ = false, ended_ = false, abandoned_ = false;
+  std::optional<Clock::time_point> lost_at_;
   int stop_signal_ = 0;
   Stage stage_ = Stage::saving;
   Clock::time_point requested_, deadline_;

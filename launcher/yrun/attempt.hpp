@@ -3,6 +3,8 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <optional>
+#include <string>
 
 #include "launcher/signals.hpp"
 
@@ -20,12 +22,14 @@ struct AttemptOptions {
   bool under_slurm = false;  ///< The child is srun.
   Stop stop = Stop::as_it_comes;
   std::chrono::seconds stop_timeout{};  ///< A graceful stop may take this long.
+  bool ends_on_lost_node = false;       ///< srun would otherwise wait long for that node's tasks.
 };
 
 struct AttemptResult {
   int status = 0;
   bool interrupted = false;  ///< yrun got a signal.
   bool abandoned = false;    ///< srun gave up on the job step, which Slurm may still list.
+  std::optional<std::string> lost_node{};
 };
 
 /// Runs one job step in a child process, which calls `exec`. Forwards signals to it until it ends.

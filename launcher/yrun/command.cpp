@@ -17,7 +17,8 @@ namespace {
 const Words own_options{"yoke-dry-run",      "yoke-local",     "yoke-ranks-per-gpu",
                         "yoke-max-restarts", "yoke-tf-config", "yoke-verbose",
                         "yoke-stop-timeout", "yoke-watch",     "yoke-stall",
-                        "yoke-timeout",      "yoke-out",       "yoke-gpus-per-rank"};
+                        "yoke-timeout",      "yoke-out",       "yoke-gpus-per-rank",
+                        "yoke-min-nodes"};
 
 std::string full_name(const std::string& typed) {
   Words matches;
@@ -25,6 +26,7 @@ std::string full_name(const std::string& typed) {
                [&](const auto& name) { return name.starts_with(typed); });
   // A prefix keeps its meaning when a later option comes to share it.
   if (matches.size() > 1) std::erase_if(matches, slurm::is_step_option);
+  if (matches.size() > 1) std::erase(matches, "yoke-min-nodes");
   if (matches.size() != 1) {
     throw std::invalid_argument(
         fmt::format("unknown option --{}; yrun's own are --{}", typed, join(own_options, ", --")));
@@ -34,7 +36,7 @@ std::string full_name(const std::string& typed) {
 
 bool takes_value(const std::string& name) {
   return slurm::is_step_option(name) || name == "yoke-ranks-per-gpu" ||
-         name == "yoke-max-restarts" || name == "yoke-stop-timeout";
+         name == "yoke-max-restarts" || name == "yoke-stop-timeout" || name == "yoke-min-nodes";
 }
 
 int number(const slurm::Option& option, int least, int most) {
@@ -65,6 +67,7 @@ void apply(slurm::Option option, Invocation& invocation) {
     invocation.settings.ranks_per_gpu = number(option, 1, slurm::most_ranks_per_gpu);
   }
   if (option.name == "yoke-max-restarts") invocation.max_restarts = number(option, 0, 1000000);
+  if (option.name == "yoke-min-nodes") invocation.min_nodes = number(option, 1, 1000000);
   if (option.name == "yoke-stop-timeout") {
     invocation.settings.stop_timeout = number(option, 1, 1000000);
   }

@@ -14,6 +14,7 @@ struct Invocation {
   slurm::StageSettings settings;
   bool dry_run = false;
   int max_restarts = 0;
+  int min_nodes = 0;   ///< With 0, a lost node is not left out.
   std::string name;    ///< This is the program's name, as the user typed it.
   Words step_options;  ///< The plugin takes these of yrun's own options too.
 };

@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "launcher/yrun/attempt.hpp"
 #include "launcher/yrun/command.hpp"
+#include "launcher/yrun/lost_nodes.hpp"
 #include "slurm/container.hpp"
 #include "slurm/per_node.hpp"
 #include "slurm/program.hpp"
@@ -35,6 +36,8 @@ see srun --help. torchrun and accelerate launch run once on each node, and are t
   --yoke-gpus-per-rank=K   give each rank K neighbouring GPUs, listed in YOKE_DEVICES, and their
                            cores. With K=all, each node has one rank
   --yoke-max-restarts=N    restart the job step up to N times after a rank fails
+  --yoke-min-nodes=N       inside a job, start the job step again without a node that is lost,
+                           for as long as N nodes remain
   --yoke-stop-timeout=S    kill a job step that is still saving S seconds after TERM, INT or HUP
                            (default 600)
   --yoke-tf-config         also export TF_CONFIG
@@ -47,6 +50,9 @@ A program that is not built on yoke is watched, to name the rank that fails, han
   --yoke-timeout=S         also end the job step, after S seconds; by default it is never ended
   --yoke-out=DIR           keep the stacks, timings and summary there, for yoke report
 )";
+
+/// With --yoke-min-nodes, a rank whose heartbeats cease for this many seconds counts as lost.
+constexpr auto seconds_of_silence = "10";
 
 bool slurm_is_available(const std::optional<std::string>& srun, const Invocation& invocation,
                         const Environment& environment) {
@@ -87,25 +93,50 @@ Stop way_to_stop(const Launch& launch, const Environment& environment) {
                                                                    : Stop::as_it_comes;
 }
 
-/// Runs the command as a child, and restarts it after a failure.
-int run_with_restarts(Launch launch, const std::string& stage, Environment environment,
-                      int max_restarts, const AttemptOptions& options) {
+/// Says how the job step goes on without a node. Returns false if too few are left.
+bool announce_loss(const std::string& node, int nodes, int min_nodes) {
+  if (nodes < min_nodes) {
+    say(fmt::format("node {} is lost, which leaves {} for --yoke-min-nodes={}", node,
+                    counted(nodes, "node"), min_nodes));
+    return false;
+  }
+  say(fmt::format("node {} is lost; the job step starts again without it, on {}", node,
+                  counted(nodes, "node")));
+  return true;
+}
+
+/// Runs the command as a child. It restarts it after a failure, and without a node that is lost.
+int run_with_restarts(const Invocation& invocation, Launch launch, const slurm::Site& site,
+                      std::optional<NodePool> pool, const std::string& stage,
+                      Environment environment) {
+  const AttemptOptions options{!launch.settings.local, way_to_stop(launch, environment),
+                               std::chrono::seconds(launch.settings.stop_timeout),
+                               pool.has_value()};
   const Signals signals;
-  launch.settings.sentinel = options.under_slurm;
-  for (int restart = 0;; ++restart) {
+  if (pool) environment.emplace(slurm::silence_variable, seconds_of_silence);
+  for (int restart = 0, crashes = 0;; ++restart) {
+    launch.settings.sentinel = options.under_slurm;
     if (launch.settings.watch) environment[slurm::watch_key_variable] = slurm::new_watch_key();
     if (launch.settings.pyxis) {
       const slurm::StageSettings own{.restart = restart,
                                      .stop_timeout = launch.settings.stop_timeout};
       environment[slurm::yrun_settings_variable] = join(slurm::to_words(own), " ");
     }
-    const auto [status, interrupted, abandoned] = run_attempt(
+    const auto [status, interrupted, abandoned, lost] = run_attempt(
         signals, options, [&] { exec_command(command_of(launch, stage, restart), environment); });
-    if (!is_crash(status) || interrupted || restart == max_restarts) return status;
-    say(fmt::format("the job step failed with {}; restart {} of {}", status, restart + 1,
-                    max_restarts));
+    if (!is_crash(status) || interrupted) return status;
+    const bool has_lost_one = pool && lost && pool->lose(*lost);
+    if (has_lost_one) {
+      if (!announce_loss(*lost, pool->nodes_for_step(), invocation.min_nodes)) return status;
+      launch = launch_with_slurm(pool->next_invocation(), environment, site);
+    } else if (crashes++ == invocation.max_restarts) {
+      return status;
+    } else {
+      say(fmt::format("the job step failed with {}; restart {} of {}", status, crashes,
+                      invocation.max_restarts));
+    }
     // An abandoned job step keeps its CPUs and GPUs until the job ends.
-    if (abandoned && environment.contains("SLURM_JOB_ID")) {
+    if ((abandoned || has_lost_one) && environment.contains("SLURM_JOB_ID")) {
       launch.before_stage.emplace_back("--overlap");
     }
   }
@@ -154,15 +185,18 @@ int run(const Words& arguments) {
   slurm::settle_watch(invocation.settings, command, environment);
   Launch launch;
   Words stale;
+  slurm::Site site;
   if (invocation.settings.local || !slurm_is_available(srun, invocation, environment)) {
     launch = launch_locally(invocation);
   } else {
     stale = slurm::stale_variables(environment);
-    const auto site = slurm::ask_site(*srun, command, environment, stale);
+    site = slurm::ask_site(*srun, command, environment, stale);
     environment = slurm::without(environment, stale);
     launch = launch_with_slurm(invocation, environment, site);
     if (launch.staged) environment[slurm::secret_variable] = random_hex(16);
   }
+  std::optional<NodePool> pool;
+  if (invocation.min_nodes > 0) pool.emplace(invocation, environment);
   for (const auto& note : launch.notes) say(note);
 
   if (invocation.dry_run) {
@@ -170,17 +204,15 @@ int run(const Words& arguments) {
     fmt::print("{}\n", shell_quoted(command_of(launch, stage, 0)));
     return 0;
   }
-  const auto stop = way_to_stop(launch, environment);
-  if (stop == Stop::as_it_comes && invocation.max_restarts == 0) {
+  const bool may_restart = invocation.max_restarts > 0 || pool;
+  if (way_to_stop(launch, environment) == Stop::as_it_comes && !may_restart) {
     exec_command(command_of(launch, stage, 0), environment);
   }
   // Each attempt is a separate job, so the attempts need a shared id to find the same run folder.
   if (invocation.max_restarts > 0 && !environment.contains("SLURM_JOB_ID")) {
     environment.emplace("YOKE_RUN_ID", fmt::format("{}-{}", std::time(nullptr), getpid()));
   }
-  return run_with_restarts(
-      launch, stage, environment, invocation.max_restarts,
-      {!launch.settings.local, stop, std::chrono::seconds(launch.settings.stop_timeout)});
+  return run_with_restarts(invocation, launch, site, pool, stage, environment);
 }
 
 }  // namespace

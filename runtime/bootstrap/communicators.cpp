@@ -29,21 +29,36 @@ Communicators::Communicators(StartedRank& started, comm::ProgressCounters& count
 }
 
 bool Communicators::connect(const std::function<void(const std::string&)>& fail) {
+  fail_ = fail;
   auto* gpu = started_.gpu.backend;
   const auto size = static_cast<int>(started_.ranks.size());
   if (!nccl_can_serve(started_.ranks)) {
-    if (gpu != nullptr) device_ = gpu->through_host(*ucx_, size, counters_);
+    if (gpu != nullptr) device_ = gpu->through_host(*ucx_, counters_);
     ucx_->barrier();
     return true;
   }
   device_ = gpu->connect(started_.ranks.front().nccl_id, started_.rank, size, counters_, fail);
-  host_over_nccl_ = gpu->through_device(*device_, size, counters_);
+  host_over_nccl_ = gpu->through_device(*device_, counters_);
   if (!ucx_connects()) return false;
   host_over_nccl_.reset();
   return true;
 }
 
+comm::Group& Communicators::split(World& world, const std::vector<int>& ranks) {
+  auto* gpu = started_.gpu.backend;
+  if (!nccl_can_serve(started_.ranks)) {
+    auto& on_host = *subgroups_.emplace_back(comm::host_subgroup(*ucx_, ranks));
+    return gpu == nullptr ? on_host
+                          : *subgroups_.emplace_back(gpu->through_host(on_host, counters_));
+  }
+  const auto rank = static_cast<int>(std::ranges::find(ranks, started_.rank) - ranks.begin());
+  const auto id = world.gather(rank == 0 ? gpu->unique_id() : "")[ranks.front()];
+  const auto size = static_cast<int>(ranks.size());
+  return *subgroups_.emplace_back(gpu->connect(id, rank, size, counters_, fail_));
+}
+
 void Communicators::close_gpu() {
+  while (!subgroups_.empty()) subgroups_.pop_back();
   host_over_nccl_.reset();
   device_.reset();
 }

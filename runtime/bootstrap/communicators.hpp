@@ -5,6 +5,7 @@
 #include <stop_token>
 
 #include "runtime/bootstrap/start_up.hpp"
+#include "runtime/comm/group.hpp"
 #include "runtime/comm/progress.hpp"
 
 namespace yoke::bootstrap {
@@ -22,11 +23,13 @@ class Communicators {
 
   /// Collective. Returns false if NCCL must stand in for UCX. NCCL's watchdog calls `fail`.
   bool connect(const std::function<void(const std::string&)>& fail);
+  /// Collective: does what bootstrap::split_world() says.
+  comm::Group& split(World& world, const std::vector<int>& ranks);
   /// Waits for the GPU's collectives, and destroys the communicators that use it.
   void close_gpu();
 
-  Communicator& host() { return host_over_nccl_ ? *host_over_nccl_ : *ucx_; }
-  Communicator& device() { return device_ ? *device_ : *ucx_; }
+  comm::Group& host() { return host_over_nccl_ ? *host_over_nccl_ : *ucx_; }
+  comm::Group& device() { return device_ ? *device_ : *ucx_; }
 
  private:
   bool ucx_connects();
@@ -34,8 +37,10 @@ class Communicators {
   const StartedRank& started_;
   comm::ProgressCounters& counters_;
   std::stop_source give_up_ucx_;
-  std::shared_ptr<Communicator> ucx_;  ///< The thread that tries it out may outlive this.
-  std::unique_ptr<Communicator> device_, host_over_nccl_;
+  std::shared_ptr<comm::Group> ucx_;  ///< The thread that tries it out may outlive this.
+  std::unique_ptr<comm::Group> device_, host_over_nccl_;
+  std::function<void(const std::string&)> fail_;
+  std::vector<std::unique_ptr<comm::Group>> subgroups_;  ///< Each may use the one before it.
 };
 
 }  // namespace yoke::bootstrap

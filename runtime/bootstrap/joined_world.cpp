@@ -3,7 +3,9 @@
 #include <array>
 #include <map>
 
+#include "base/text.hpp"
 #include "runtime/health/stop_signals.hpp"
+#include "slurm/stage_settings.hpp"
 
 namespace yoke::bootstrap {
 
@@ -20,8 +22,11 @@ JoinedWorld::JoinedWorld(StartedRank started, std::chrono::seconds timeout)
   const auto abort_gpu = [gpu = started_.gpu.backend] {
     if (gpu != nullptr) gpu->abort();
   };
+  const auto limit = to_count(value_of(current_environment(), slurm::silence_variable));
+  const auto silence = limit ? std::min(timeout, std::chrono::seconds(*limit)) : timeout;
   monitor_ = std::make_unique<health::Monitor>(
-      health::Monitor::Setup{started_.rank, names, std::move(started_.heartbeats), abort_gpu},
+      health::Monitor::Setup{started_.rank, names, std::move(started_.heartbeats), abort_gpu,
+                             silence},
       counters_);
 }
 

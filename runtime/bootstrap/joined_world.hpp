@@ -20,6 +20,9 @@ class JoinedWorld : public World {
   /// Says that the process will end without destroying the program's own objects.
   void skip_unwinding();
 
+  comm::Group& split(const std::vector<int>& ranks) { return communicators_.split(*this, ranks); }
+  comm::ProgressCounters& counters() { return counters_; }
+
   [[noreturn]] void fail(const std::string& what, bool may_be_an_echo) {
     monitor_->fail(what, may_be_an_echo);
   }
@@ -27,8 +30,8 @@ class JoinedWorld : public World {
   [[nodiscard]] int rank() const override { return started_.rank; }
   [[nodiscard]] const std::vector<Member>& members() const override { return members_; }
   [[nodiscard]] std::optional<int> cuda_device() const override { return started_.gpu.ordinal; }
-  Communicator& host() override { return communicators_.host(); }
-  Communicator& device() override { return communicators_.device(); }
+  comm::Group& host() override { return communicators_.host(); }
+  comm::Group& device() override { return communicators_.device(); }
   ncclComm* open_nccl() override;
   void together(const std::function<void()>& work) override;
   bool supervise(bool on) override;

@@ -6,11 +6,15 @@
 #include <span>
 #include <vector>
 
-#include "yoke/communicator.hpp"
+#include "runtime/comm/group.hpp"
 
 namespace yoke::comm {
 
 using Bytes = std::span<std::byte>;
+
+inline Bytes bytes_at(void* data, std::size_t bytes) {
+  return {static_cast<std::byte*>(data), bytes};
+}
 
 /// Point-to-point links from this rank to the others. Messages between two ranks arrive in order.
 class Links {
@@ -23,6 +27,11 @@ class Links {
   /// Sends and receives at the same time, and returns when both are done. Either peer may be
   /// `nobody`.
   virtual void transfer(int to, Bytes out, int from, Bytes in) = 0;
+
+  void exchange(Message out, Message in) {
+    transfer(out.bytes == 0 ? nobody : out.peer, bytes_at(out.data, out.bytes),
+             in.bytes == 0 ? nobody : in.peer, bytes_at(in.data, in.bytes));
+  }
 
   const int rank, size;
   std::vector<std::byte> scratch;

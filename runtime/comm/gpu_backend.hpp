@@ -7,8 +7,8 @@
 #include <string>
 
 #include "base/process.hpp"
+#include "runtime/comm/group.hpp"
 #include "runtime/comm/progress.hpp"
-#include "yoke/communicator.hpp"
 
 struct ncclComm;
 
@@ -52,25 +52,23 @@ class GpuBackend {
 
   /// Collective. Returns a non-blocking NCCL communicator, which reports asynchronous errors to
   /// `fail`.
-  virtual std::unique_ptr<Communicator> connect(const std::string& id, int rank, int size,
-                                                ProgressCounters& counters, Fail fail) = 0;
+  virtual std::unique_ptr<Group> connect(const std::string& id, int rank, int size,
+                                         ProgressCounters& counters, Fail fail) = 0;
 
   /// Collective. Returns a plain, blocking NCCL communicator, which the caller owns.
   virtual ncclComm* open_plain(const std::string& id, int rank, int size,
                                ProgressCounters& counters) = 0;
 
-  /// Stops the kernels of the communicator that connect() returned. It may never return.
+  /// Stops the kernels of the communicators that connect() has returned. It may never return.
   virtual void abort() = 0;
-  /// Has that communicator's destructor leave NCCL open, for a process that is about to _exit().
+  /// Has their destructors leave NCCL open, for a process that is about to _exit().
   /// NCCL would wait for ever on a CUDA graph that holds its collectives and is never destroyed.
   virtual void leave_open() = 0;
 
   /// Returns a communicator for GPU memory that copies through `host`.
-  virtual std::unique_ptr<Communicator> through_host(Communicator& host, int size,
-                                                     ProgressCounters& counters) = 0;
+  virtual std::unique_ptr<Group> through_host(Group& host, ProgressCounters& counters) = 0;
   /// Returns a communicator for host memory that copies through `device`.
-  virtual std::unique_ptr<Communicator> through_device(Communicator& device, int size,
-                                                       ProgressCounters& counters) = 0;
+  virtual std::unique_ptr<Group> through_device(Group& device, ProgressCounters& counters) = 0;
 };
 
 extern "C" GpuBackend* yoke_gpu_backend();

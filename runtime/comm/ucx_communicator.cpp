@@ -90,7 +90,7 @@ class UcxLinks : public Links {
   std::string failure_;
 };
 
-class UcxCommunicator : public Communicator {
+class UcxCommunicator : public Group {
  public:
   UcxCommunicator(std::unique_ptr<UcxTransport> transport, int rank, int size, bool may_spin,
                   ProgressCounters& counters, std::stop_token give_up)
@@ -107,12 +107,12 @@ class UcxCommunicator : public Communicator {
       throw std::invalid_argument(fmt::format("there is no rank {} to broadcast from", root));
     }
     const auto links_lock = lock_and_drain(may_spin_);
-    comm::broadcast(links_, {static_cast<std::byte*>(data), bytes}, root);
+    comm::broadcast(links_, bytes_at(data, bytes), root);
   }
 
   void all_gather(const void* mine, void* all, std::size_t bytes, Stream /*stream*/) override {
     const auto links_lock = lock_and_drain(may_spin_);
-    comm::all_gather(links_, mine, {static_cast<std::byte*>(all), bytes * links_.size});
+    comm::all_gather(links_, mine, bytes_at(all, bytes * links_.size));
   }
 
   void barrier() override {
@@ -132,6 +132,13 @@ class UcxCommunicator : public Communicator {
     }
   }
 
+  void exchange(Message out, Message in, Stream /*stream*/) override {
+    const auto links_lock = lock_and_drain(may_spin_);
+    links_.exchange(out, in);
+  }
+
+  [[nodiscard]] int rank() const override { return links_.rank; }
+  [[nodiscard]] int size() const override { return links_.size; }
   [[nodiscard]] std::string_view backend() const override { return "ucx"; }
   [[nodiscard]] std::uint64_t bytes_sent() const override { return links_.sent; }
 
@@ -172,9 +179,9 @@ class UcxCommunicator : public Communicator {
 
 }  // namespace
 
-std::unique_ptr<Communicator> ucx_communicator(std::unique_ptr<UcxTransport> transport, int rank,
-                                               int size, bool may_spin, ProgressCounters& counters,
-                                               std::stop_token give_up) {
+std::unique_ptr<Group> ucx_communicator(std::unique_ptr<UcxTransport> transport, int rank, int size,
+                                        bool may_spin, ProgressCounters& counters,
+                                        std::stop_token give_up) {
   return std::make_unique<UcxCommunicator>(std::move(transport), rank, size, may_spin, counters,
                                            std::move(give_up));
 }

@@ -38,7 +38,7 @@ Monitor::Monitor(Setup setup, comm::ProgressCounters& counters)
   const auto size = static_cast<int>(setup_.names.size());
   for (const int rank : {(setup_.rank + size - 1) % size, (setup_.rank + 1) % size}) {
     if (!setup_.transport || rank == setup_.rank || (!neighbours_.empty() && size == 2)) continue;
-    neighbours_.push_back({rank, FailureDetector(counters.timeout), {.rank = rank}});
+    neighbours_.push_back({rank, FailureDetector(setup_.silence), {.rank = rank}});
   }
   thread_ = std::thread([this] { watch(); });
 }
@@ -129,7 +129,7 @@ void Monitor::check_neighbour(Neighbour& neighbour) {
     if (!first_to_speak) listen_for(1500ms);
     if (neighbours_.front().last.state == State::failed) exit();
     end_job(neighbour.last,
-            fmt::format("is frozen or cut off: nothing heard for {} s", counters_.timeout.count()));
+            fmt::format("is frozen or cut off: nothing heard for {} s", setup_.silence.count()));
   }
 }
 

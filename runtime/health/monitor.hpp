@@ -24,6 +24,7 @@ class Monitor {
     std::vector<std::string> names;  ///< Each is like "rank 1 on n1 (GPU 0000:06:00.0)".
     std::unique_ptr<comm::UcxTransport> transport;  ///< Without one, a rank watches only itself.
     std::function<void()> before_exit;              ///< It is given two seconds.
+    std::chrono::seconds silence{};  ///< A neighbour that is unheard for so long is frozen.
   };
 
   Monitor(Setup setup, comm::ProgressCounters& counters);

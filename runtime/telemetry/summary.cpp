@@ -37,6 +37,7 @@ Json ranks_json(World& world, const Summary& summary) {
         bytes_per_step = std::llround(record.bytes_sent / static_cast<double>(telemetry->steps()));
       }
       ranks.back().update({{"samples", std::llround(record.samples)},
+                           {"images_per_second", record.samples / telemetry->seconds()},
                            {"time", time_split_json(record.time)},
                            {"bytes_per_step", bytes_per_step},
                            {"suspended", telemetry->interference()[rank].suspended},

@@ -90,6 +90,10 @@ struct Telemetry::Account {
       } else if (phase == Phase::exchange) {
         all_reduce_seconds.push_back(length);
         own.time.waiting += length;
+      } else if (phase == Phase::transfer) {
+        own.time.communication += length;
+      } else if (phase == Phase::idle) {
+        own.time.waiting += length;
       } else {
         own.time.compute += length;
       }

@@ -13,8 +13,8 @@ namespace {
 /// This many events take about 100 MB, which a browser can still open.
 constexpr std::int64_t max_trace_events = 1'000'000;
 constexpr std::string_view trace_ending = "\n]}\n";
-constexpr std::array phase_names{"data",   "compute", "communication",
-                                 "update", "saving",  "validation"};
+constexpr std::array phase_names{"data",   "compute",    "communication", "update",
+                                 "saving", "validation", "communication", "waiting"};
 
 }  // namespace
 
@@ -74,7 +74,8 @@ void Trace::add(std::span<const Span> spans, std::int64_t step,
         step);
   };
   for (bool in_step = false; auto [phase, begin, end] : spans) {
-    if (phase <= Phase::update && !std::exchange(in_step, true)) ++step;
+    const bool is_pause = phase == Phase::saving || phase == Phase::validation;
+    if (!is_pause && !std::exchange(in_step, true)) ++step;
     if (phase == Phase::exchange) {
       const double last_arrival = std::max(begin, end - communication[done++]);
       if (last_arrival > begin + 1e-6) {

@@ -13,8 +13,11 @@ add_library(yoke_torch SHARED
   data_parallel/replica.cpp data_parallel/run.cpp data_parallel/start_up.cpp
   device/device.cpp device/timeline.cpp
   io/tensors.cpp
-  step/cuda_graph_runner.cpp step/gradients.cpp step/numerics.cpp step/optimizer.cpp
-  step/reducer.cpp step/train_step.cpp)
+  step/adasum.cpp step/cuda_graph_runner.cpp step/exchange.cpp step/flat_tensors.cpp
+  step/gradients.cpp step/layerwise_rules.cpp step/numerics.cpp step/optimizer.cpp
+  step/reducer.cpp step/train_step.cpp step/weight_sync.cpp)
+# Each batch of the unity build parses LibTorch's headers anew.
+set_target_properties(yoke_torch PROPERTIES UNITY_BUILD_BATCH_SIZE 13)
 set_target_properties(yoke_torch PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
 target_include_directories(yoke_torch PUBLIC include)
 # NDEBUG changes the layout of one of LibTorch's types, so a debug build needs it too.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,8 @@ struct IntervalResult {
   /// This rank's part of each training step's loss. The parts of all ranks add up to the sum over
   /// the batch under Weighting::per_sample, and to the mean under Weighting::per_step.
   std::vector<double> losses;
+  /// This rank has trained on so many samples, if the BatchSharding does not tell.
+  std::optional<std::int64_t> samples{};
 };
 
 /// What all ranks together have done in a sync interval.
@@ -40,8 +43,11 @@ class RunCallbacks {
   virtual void on_last_batch() {}
   /// Is called between the last checkpoint and the verdict of a run that is done.
   virtual void measure_for_verdict(Telemetry& /*telemetry*/) {}
+  /// Rewords a verdict with what only the front knows, and returns notes to follow it. It is not
+  /// collective.
+  virtual std::vector<std::string> amend_verdict(Verdict& /*verdict*/) const { return {}; }
 
-  /// Returns when the device has done all that it was given.
+  /// Returns when the device has done all that it was given, and each rank has all the weights.
   virtual void synchronize() = 0;
   /// Returns the name of a parameter that has become NaN or infinite, or "". Only rank 0 is asked.
   virtual std::string find_non_finite_parameter() = 0;

@@ -52,7 +52,13 @@ void Checkpointer::publish(RunCallbacks& model, Summary summary,
     more["seconds_left"] = nullptr;
     if (seconds_left) more["seconds_left"] = *seconds_left;
     summary.more = dumped(more);
-    return to_json(world_, summary);
+    auto all = nlohmann::ordered_json::parse(to_json(world_, summary));
+    if (!all["verdict"].is_null()) {
+      Verdict verdict{all["verdict"]["cause"], all["verdict"]["lines"]};
+      all["verdict"]["notes"] = model.amend_verdict(verdict);
+      all["verdict"]["lines"] = verdict.lines;
+    }
+    return all.dump(2) + '\n';
   });
 }
 

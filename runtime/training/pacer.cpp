@@ -197,7 +197,7 @@ Pacer::Decision Pacer::end(std::int64_t step, bool epoch_is_over, std::vector<do
   length_ = std::clamp<std::int64_t>(std::llround(fitting), 1, most);
 
   const auto every = options_.checkpoint_steps;
-  const bool at_checkpoint_step = every > 0 && steps > 0 && step % every == 0;
+  const bool at_checkpoint_step = every > 0 && step / every > began_after_ / every;
   return {votes[save_due] > 0 || at_checkpoint_step, votes[summary_due] > 0};
 }
 

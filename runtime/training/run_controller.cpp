@@ -104,10 +104,14 @@ void RunController::end_batch(const std::optional<StepResult>& step) {
 bool RunController::sync_if_due() {
   // The epoch's last interval is ended by end_batches().
   if (accumulating_ || state_.step < last_step_ || next_batch_size() == 0) return false;
+  sync();
+  return true;
+}
+
+void RunController::sync() {
   end_interval();
   save_or_stop_if_due();
   begin_interval();
-  return true;
 }
 
 // A checkpoint is best written after the validation, when the epoch is whole. But an opaque
@@ -156,8 +160,8 @@ void RunController::begin_interval() {
 
 /// Returns whether the last validation was long on any rank.
 bool RunController::end_interval() {
-  auto [timing, losses] = model_.end_interval();
-  timing.samples = std::exchange(own_samples_, 0);
+  auto [timing, losses, samples] = model_.end_interval();
+  timing.samples = samples.value_or(std::exchange(own_samples_, 0));
   // A run that resumes after an epoch's last batch begins with an interval that has none.
   if (std::exchange(batches_, 0) > 0) telemetry_->add(timing);
   if (!warmed_up_ && state_.step > first_step_) warmed_up_ = {seconds_now(), state_.samples_seen};
@@ -281,7 +285,10 @@ void RunController::conclude(const std::string& status) {
   publish(status);
   flush();
   if (telemetry_->steps() == 0) return;
-  for (const auto& line : telemetry_->verdict().lines) model_.say(line);
+  auto verdict = telemetry_->verdict();
+  const auto notes = model_.amend_verdict(verdict);
+  for (const auto& line : verdict.lines) model_.say(line);
+  for (const auto& line : notes) model_.say(line);
 }
 
 void RunController::stop_validation() {

@@ -55,6 +55,10 @@ class RunController {
   void end_batch(const std::optional<StepResult>& step);
   /// Ends the sync interval if it is long enough, and returns whether it did.
   bool sync_if_due();
+  /// Ends it now. The epoch must have batches left.
+  void sync();
+  /// Returns the number of training steps after which sync_if_due() would end it.
+  [[nodiscard]] std::int64_t steps_until_sync() const { return last_step_ - state_.step; }
   /// Skips whatever batches the epoch has left.
   void end_batches();
 

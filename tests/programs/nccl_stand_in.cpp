@@ -41,6 +41,8 @@ struct ncclComm {
   static constexpr int most_ranks = 16;
   struct Shared {
     std::array<std::atomic<long>, most_ranks> arrived, registered;
+    /// A sender posts its bytes and then its peer plus one, which the peer clears.
+    std::array<std::atomic<long>, most_ranks> posted_bytes, posted_for;
     std::array<std::array<long, 3>, most_ranks> call;
     std::array<std::array<char, 128 << 20>, most_ranks> data;  ///< The file is sparse.
   };
@@ -58,6 +60,14 @@ std::mutex mutex;
 CUstream_st default_stream;
 int current_device = 0;
 std::atomic<bool> capturing = false;
+
+/// The send and the receive of the open group, which start together when it ends.
+struct {
+  bool is_open = false;
+  ncclComm_t comm = nullptr;
+  cudaStream_t stream = nullptr;
+  std::function<void()> send, receive;
+} group;
 
 std::string variable(const char* name) {
   return std::getenv(name) == nullptr ? "" : std::getenv(name);
@@ -225,6 +235,51 @@ ncclResult_t ncclAllGather(const void* mine, void* out, size_t bytes, ncclDataTy
       std::memcpy(static_cast<char*>(out) + rank * bytes, comm->shared->data[rank].data(), bytes);
     }
   });
+}
+
+ncclResult_t ncclGroupStart() {
+  group = {true, nullptr, nullptr, [] {}, [] {}};
+  return ncclSuccess;
+}
+
+ncclResult_t ncclSend(const void* data, size_t bytes, ncclDataType_t, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  require(group.is_open, "a send is in a group");
+  group.comm = comm;
+  group.stream = stream;
+  group.send = [=] {
+    std::memcpy(comm->shared->data[comm->rank].data(), data, bytes);
+    comm->shared->posted_bytes[comm->rank] = static_cast<long>(bytes);
+    comm->shared->posted_for[comm->rank] = peer + 1;
+  };
+  return ncclSuccess;
+}
+
+ncclResult_t ncclRecv(void* data, size_t bytes, ncclDataType_t, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  require(group.is_open, "a receive is in a group");
+  group.comm = comm;
+  group.stream = stream;
+  group.receive = [=] {
+    while (comm->shared->posted_for[peer] != comm->rank + 1) std::this_thread::sleep_for(100us);
+    require(std::cmp_equal(comm->shared->posted_bytes[peer].load(), bytes), "the sizes match");
+    std::memcpy(data, comm->shared->data[peer].data(), bytes);
+    comm->shared->posted_for[peer] = 0;
+  };
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() {
+  auto* comm = group.comm;
+  require(std::exchange(group.is_open, false) && comm != nullptr, "a group has work");
+  require(comm->polls_left == 0, "no call while another is in progress");
+  enqueue(group.stream, [comm, send = group.send, receive = group.receive] {
+    send();
+    receive();
+    while (comm->shared->posted_for[comm->rank] != 0) std::this_thread::sleep_for(100us);
+  });
+  comm->polls_left = 2;
+  return ncclInProgress;
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {

@@ -2,6 +2,7 @@
 //
 //   where        rank 0 prints what every rank was given, and what the kernel says of it, as JSON
 //   collectives  checks every collective against arithmetic
+//   groups       checks sends round a ring, and a sum among the even and among the odd ranks
 //   traffic      prints the most bytes that a rank sent in one large all-reduce
 //   loop         all-reduces until it is stopped; each rank first prints its process id
 //   save         the same, but takes four seconds to stop
@@ -18,10 +19,12 @@
 #include <bit>
 #include <ctime>
 #include <iostream>
+#include <numeric>
 #include <thread>
 
 #include "base/process.hpp"
 #include "base/text.hpp"
+#include "runtime/bootstrap/groups.hpp"
 #include "tests/programs/device_memory.hpp"
 #include "topology/bind.hpp"
 #include "yoke/scaling.hpp"
@@ -167,6 +170,27 @@ int collectives(World& world) {
   return 0;
 }
 
+int groups(World& world) {
+  const int next = (world.rank() + 1) % world.size();
+  const int previous = (world.rank() + world.size() - 1) % world.size();
+  constexpr std::size_t count = 300'000;
+  DeviceMemory out(world, std::vector<int>(count, world.rank()));
+  DeviceMemory in(world, std::vector<int>(count));
+  bootstrap::device_group(world).exchange({next, out.data(), count * sizeof(int)},
+                                          {previous, in.data(), count * sizeof(int)}, in.stream());
+  expect(in.read<int>() == std::vector<int>(count, previous), "a ring of sends");
+
+  std::vector<int> alike;
+  for (int rank = world.rank() % 2; rank < world.size(); rank += 2) alike.push_back(rank);
+  DeviceMemory sums(world, std::vector<std::int64_t>(count, world.rank()));
+  bootstrap::split_world(world, alike)
+      .all_reduce({sums.data(), count, DataType::int64}, Reduction::sum, sums.stream());
+  const std::int64_t sum = std::reduce(alike.begin(), alike.end());
+  expect(sums.read<std::int64_t>() == std::vector(count, sum), "a sum in a group");
+  if (world.rank() == 0) fmt::print("the groups agree over {}\n", world.device().backend());
+  return 0;
+}
+
 int traffic(World& world) {
   std::vector<float> values(1 << 20);
   auto sent = static_cast<std::int64_t>(world.host().bytes_sent());
@@ -251,6 +275,7 @@ int main(int argc, char** argv) {
     if (mode == "where") return where(world);
     if (mode == "collectives") return collectives(world);
     if (mode == "capture") return abandon_capture(world);
+    if (mode == "groups") return groups(world);
     if (mode == "traffic") return traffic(world);
     return loop(world, mode);
   });

@@ -105,6 +105,41 @@ def test_other_ways_to_step_learn_and_resume(gpu, flags):
     assert result["eval"]["correct"] > 0.75 * result["eval"]["total"]
 
 
+@pytest.mark.parametrize("backend", ["nccl", "ucx"])
+def test_sends_and_groups(gpu, backend):
+    assert f"agree over {backend}" in gpu.run(on_one_gpu(4, "probe groups --cuda", backend)).out
+
+
+@pytest.mark.parametrize(
+    ("ranks", "flags", "replays"),
+    [
+        (2, "--optimizer muon --lr 0.001", True),
+        (2, "--optimizer lars --lr 1", True),
+        (3, "--strategy local --sync-every 3 --lr 0.01", True),
+        (3, "--reduce adasum --lr 0.01", True),
+        (2, "--bucket-size 64K --lr 0.01", True),
+        (1, "--strategy async --lr 0.01", False),
+        (4, "--pipeline 2 --clip 1 --lr 0.01", False),
+    ],
+)
+def test_the_other_ways_to_train_agree_with_cpu_ranks(gpu, ranks, flags, replays):
+    tensors.write_idx("data", 1000, 50)
+    start = initial_weights(gpu, "--model mlp --data data")
+    command = f"trainer --model mlp --data data {EXACT} --global-batch 96 --steps 8 {flags}"
+    gpu.run(f"CUDA_VISIBLE_DEVICES= yrun --yoke-local -n{ranks} {command} --out cpu")
+    gpu.run(on_one_gpu(ranks, f"{command} --out run"))
+    assert digest(summary()) and (summary()["replayed_steps"] > 0) == replays
+    # On a GPU, Muon orthogonalizes in bfloat16.
+    assert_same_training("cpu", "run", start=start, within=0.05 if "muon" in flags else 0.01)
+
+
+def test_buckets_are_tuned_and_noise_is_measured_under_a_graph(gpu):
+    gpu.run(on_one_gpu(2, "trainer --model mlp --epochs 10 --bucket-size auto --out run"))
+    result = summary()
+    assert result["tuned_bucket_bytes"] and result["replayed_steps"] > 0.9 * result["steps"]
+    assert 10 < result["gradient_noise_scale"] < 10_000
+
+
 def export_odd_model(gpu):
     code = (
         "import odd_model, torch, yoke; "

@@ -101,7 +101,7 @@ def test_the_commands_of(slurm, page):
             assert done.out.strip() == shown
         elif shown:
             # The figures and the verdict are this machine's, but the other lines begin as shown.
-            optional = {"time", "cause", "cure", "best"}
+            optional = {"time", "cause", "cure", "noise", "best"}
             assert set(first_words(shown)) - optional <= set(first_words(done.out))
     if first_job:
         check_what_the_first_job_leaves()

@@ -308,6 +308,15 @@ def test_a_plain_program_is_told_why_it_can_have_no_communicator(shell, stand_in
     )
 
 
+def test_ranks_send_to_each_other_and_form_groups(stand_in):
+    done = stand_in("-G5", "groups", program=f"{AS_HOSTS} probe")
+    assert "agree over nccl" in done.out and done.log.count("destroy") == 10
+    sizes = re.findall(r"init rank=\d size=(\d)", done.log)
+    assert sorted(sizes) == [*"22", *"333", *"55555"]
+    shared = stand_in("-N1 --gres=gpu:2 --yoke-ranks-per-gpu=2", "groups")
+    assert "agree over ucx" in shared.out
+
+
 def test_a_plain_communicator_has_a_deadline(stand_in):
     done = stand_in(
         "--yoke-local", "nccl", 1, "plain-init-waits", "plain_rank", CUDA_VISIBLE_DEVICES="0,1"

@@ -102,7 +102,7 @@ void validate_plan(const TrialPlan& plan) {
   command.emplace_back("program");
   const auto takes_value = [](const std::string& word) {
     return word == "--yoke-ranks-per-gpu" || word == "--yoke-max-restarts" ||
-           slurm::is_step_option(word.substr(2));
+           word == "--yoke-min-nodes" || slurm::is_step_option(word.substr(2));
   };
   for (const auto& [name, value, words] : slurm::parse_srun(command, takes_value).options) {
     if (name == "ntasks" || name == "gpus" || name == "gpus-per-task" ||
@@ -116,15 +116,19 @@ void validate_plan(const TrialPlan& plan) {
 Study study_of(const std::vector<Trial>& trials, double least_efficiency) {
   std::vector<Measurement> measured;
   std::optional<double> batch_limit;
+  std::optional<double> noise_scale;
   for (const auto& trial : trials) {
     if (!trial.failure.empty()) continue;
     const auto& summary = trial.summary;
     measured.push_back({trial.gpus, summary.planned_samples / trial.images_per_second / 3600,
                         static_cast<double>(summary.global_batch)});
     batch_limit = summary.batch_limit;
+    if (summary.noise_scale) noise_scale = summary.noise_scale;
   }
   if (measured.empty()) return {};
-  return study(measured, batch_limit, least_efficiency);
+  auto result = study(measured, batch_limit, least_efficiency);
+  result.noise_scale = noise_scale;
+  return result;
 }
 
 /// Runs the trials. It writes scale.json after each one, in case a later trial never ends.

@@ -9,6 +9,25 @@
 #include "tools/command_line.hpp"
 
 namespace yoke::tools {
+namespace {
+
+void print_time_to_accuracy(const Study& study, double noise_scale) {
+  Words speed_ups;
+  for (const auto& count : study.counts) {
+    speed_ups.push_back(fmt::format("{:.2f} on {}", study.speed_up_to_accuracy(count), count.gpus));
+  }
+  const int most = study.most_useful_gpus();
+  const auto limit =
+      most == study.counts.back().gpus
+          ? "It still grows at the largest count"
+          : fmt::format("More than {} hardly shorten that time", counted(most, "GPU"));
+  fmt::print(
+      "\nThe gradient noise scale is about {:.0f} samples, so the speed-up to a given accuracy is "
+      "{}. {}. A trial sees only the start of a run, and the noise scale grows later.",
+      noise_scale, join(speed_ups, ", "), limit);
+}
+
+}  // namespace
 
 void print_study(const Study& study, const std::vector<Trial>& trials, bool of_throughput) {
   std::vector<Words> rows{{"GPUS", "SPEED-UP", "EFFICIENCY", "TIME", "GPU-HOURS", "SOURCE"}};
@@ -32,6 +51,7 @@ void print_study(const Study& study, const std::vector<Trial>& trials, bool of_t
   } else if (study.counts.size() > 1) {
     fmt::print("\nThe predictions are unchecked; that takes three counts.");
   }
+  if (study.noise_scale) print_time_to_accuracy(study, *study.noise_scale);
   fmt::print("\nRecommended: {}: {}.\n", counted(study.recommended, "GPU"), study.reason);
   // The verdict on the next larger trial explains why it falls short.
   const auto next = std::ranges::find_if(

@@ -118,13 +118,14 @@ Study study(std::vector<Measurement> measured, std::optional<double> batch_limit
             double least_efficiency) {
   std::ranges::sort(measured, {}, &Measurement::gpus);
   Study result;
-  const auto add = [&](int gpus, double hours, bool predicted) {
+  const auto add = [&](int gpus, double hours, bool predicted, double batch) {
     const double speed_up = measured[0].hours / hours;
-    result.counts.push_back({gpus, hours, speed_up, speed_up * measured[0].gpus / gpus, predicted});
+    result.counts.push_back(
+        {gpus, hours, speed_up, speed_up * measured[0].gpus / gpus, predicted, batch});
   };
   std::size_t chosen = 0;
   for (const auto& point : measured) {
-    add(point.gpus, point.hours, false);
+    add(point.gpus, point.hours, false, point.global_batch);
     if (result.counts.back().efficiency >= least_efficiency - 1e-9) {
       chosen = result.counts.size() - 1;
     }
@@ -133,7 +134,7 @@ Study study(std::vector<Measurement> measured, std::optional<double> batch_limit
   const auto weights = fit(measured);
   for (int times = 2; measured.size() > 1 && times <= 4; times *= 2) {
     const double batch = std::min(times * largest.global_batch, batch_limit.value_or(INFINITY));
-    add(times * largest.gpus, hours_for(weights, {times * largest.gpus, 0, batch}), true);
+    add(times * largest.gpus, hours_for(weights, {times * largest.gpus, 0, batch}), true, batch);
   }
   if (measured.size() >= 3) {
     result.hours_if_left_out =
@@ -142,6 +143,19 @@ Study study(std::vector<Measurement> measured, std::optional<double> batch_limit
   result.recommended = result.counts[chosen].gpus;
   result.reason = reason_for(result.counts, chosen, least_efficiency);
   return result;
+}
+
+double Study::speed_up_to_accuracy(const ScalingPoint& point) const {
+  const double noise = noise_scale.value_or(0);
+  return point.speed_up * (counts.front().global_batch + noise) / (point.global_batch + noise);
+}
+
+int Study::most_useful_gpus() const {
+  const auto* best = &counts.front();
+  for (const auto& count : counts) {
+    if (speed_up_to_accuracy(count) >= 1.1 * speed_up_to_accuracy(*best)) best = &count;
+  }
+  return best->gpus;
 }
 
 std::string duration_text(double hours) {

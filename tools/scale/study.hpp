@@ -20,6 +20,7 @@ struct ScalingPoint {
   /// Both are relative to the smallest number of GPUs that was measured.
   double speed_up = 0, efficiency = 0;
   bool predicted = false;
+  double global_batch = 0;
 };
 
 struct Study {
@@ -31,6 +32,13 @@ struct Study {
   /// This is the prediction for the largest measured point from a fit to the others. It needs at
   /// least three measured points.
   std::optional<double> hours_if_left_out;
+  std::optional<double> noise_scale;  ///< This is the gradient noise scale, in samples.
+
+  // These two need a noise scale.
+  /// Allows for the samples that a larger batch needs to reach the same accuracy.
+  [[nodiscard]] double speed_up_to_accuracy(const ScalingPoint& point) const;
+  /// Returns the number of GPUs past which that grows by under a tenth.
+  [[nodiscard]] int most_useful_gpus() const;
 };
 
 /// Each measurement must have a different number of GPUs. The global batch is assumed to grow with

@@ -18,13 +18,19 @@ Json study_object(const Study& study) {
       {"counts", Json::array()},
       {"hours_if_left_out", study.hours_if_left_out ? Json(*study.hours_if_left_out) : Json()},
       {"trials", Json::array()}};
-  for (const auto& [gpus, hours, speed_up, efficiency, predicted] : study.counts) {
-    file["counts"].push_back({{"gpus", gpus},
-                              {"hours", hours},
-                              {"gpu_hours", gpus * hours},
-                              {"speed_up", speed_up},
-                              {"efficiency", efficiency},
-                              {"predicted", predicted}});
+  for (const auto& count : study.counts) {
+    file["counts"].push_back({{"gpus", count.gpus},
+                              {"hours", count.hours},
+                              {"gpu_hours", count.gpus * count.hours},
+                              {"speed_up", count.speed_up},
+                              {"efficiency", count.efficiency},
+                              {"predicted", count.predicted}});
+    if (!study.noise_scale) continue;
+    file["counts"].back()["speed_up_to_accuracy"] = study.speed_up_to_accuracy(count);
+  }
+  if (study.noise_scale) {
+    file["gradient_noise_scale"] = *study.noise_scale;
+    file["most_useful_gpus"] = study.most_useful_gpus();
   }
   return file;
 }

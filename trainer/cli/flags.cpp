@@ -64,15 +64,16 @@ constexpr auto known_flags = std::to_array<FlagDefinition>({
      "else the recipe's)"},
     {"lr-scaling", "KIND", applied,
      "how the learning rate scales with the global batch: linear (default for SGD), sqrt (default "
-     "for Adam) or none"},
+     "for the others) or none"},
     {"warmup-epochs", "X", applied,
      "the length of the learning-rate warm-up (default: grows with the scaling of the learning "
      "rate)"},
     {"schedule", "KIND", applied, "the learning-rate schedule: cosine (default), step or constant"},
     {"optimizer", "NAME", refused,
-     "the optimizer: sgd (default), adam or adamw (default for an exported model)"},
-    {"momentum", "X", applied, "SGD's momentum, or Adam's beta1 (default 0.9)"},
-    {"nesterov", "", applied, "use Nesterov momentum with SGD"},
+     "the optimizer: sgd (default), adam, adamw (default for an exported model), or for large "
+     "batches muon or lars"},
+    {"momentum", "X", applied, "the momentum, or Adam's beta1 (default 0.9)"},
+    {"nesterov", "", applied, "use Nesterov momentum with SGD, Muon or LARS"},
     {"weight-decay", "X", applied,
      "the weight decay, which is not applied to biases and batch norm"},
     {"clip", "X", applied,
@@ -100,6 +101,22 @@ constexpr auto known_flags = std::to_array<FlagDefinition>({
      "and fails if one is wrong; library takes none"},
     {"sync-bn", "", applied,
      "compute batch-norm statistics over the global batch, like SyncBatchNorm"},
+    {"strategy", "KIND", applied,
+     "how the ranks share what they learn: allreduce (default); local, for slow links; or async, a "
+     "parameter server for ranks of unequal speed"},
+    {"sync-every", "H", applied,
+     "with --strategy local, the training steps between two averages of the weights (default 16)"},
+    {"max-staleness", "S", applied,
+     "with --strategy async, the most batches that a rank may begin while another is at one "
+     "(default 8)"},
+    {"reduce", "KIND", applied,
+     "how the ranks' updates are combined: sum (default), or adasum, which needs no scaling of the "
+     "learning rate"},
+    {"pipeline", "K", applied,
+     "split the layers over K neighbouring GPUs; each K ranks of the world are one replica"},
+    {"bucket-size", "SIZE|auto", unrelated,
+     "the size of the all-reduce's buckets, or auto to time several in the first steps (default: a "
+     "quarter of the model, from 512K to 25M)"},
     {"compress", "KIND", applied,
      "gradient compression for the all-reduce: none (default) or bf16"},
     {"cuda-graph", "WHEN", unrelated,
@@ -288,6 +305,11 @@ Flags parse_config(std::string text, const std::string& file) {
 Flags overlay(Flags under, const Flags& over) {
   if (over.contains("global-batch")) under.erase("batch-per-gpu");
   if (over.contains("batch-per-gpu")) under.erase("global-batch");
+  if (over.contains("strategy") && under.contains("strategy") &&
+      !boost::iequals(over.at("strategy"), under.at("strategy"))) {
+    under.erase("sync-every");
+    under.erase("max-staleness");
+  }
   for (const auto& [name, value] : over) under[name] = value;
   return under;
 }

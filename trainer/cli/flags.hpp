@@ -26,7 +26,7 @@ Flags read_flags(const std::vector<std::string>& arguments);
 Flags parse_config(std::string text, const std::string& file);
 
 /// Returns the flags of `over`, and those of `under` that it does not replace. --batch-per-gpu and
-/// --global-batch replace each other.
+/// --global-batch replace each other, and another --strategy drops the flags of the last one.
 Flags overlay(Flags under, const Flags& over);
 
 OnResume on_resume(const std::string& name);

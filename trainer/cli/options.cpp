@@ -23,8 +23,13 @@ const Choices<Precision> precisions{{"auto", Precision::automatic},
 const Choices<KernelMode> kernel_modes{{"auto", KernelMode::automatic},
                                        {"fused", KernelMode::fused},
                                        {"library", KernelMode::library}};
-const Choices<OptimizerKind> optimizers{
-    {"sgd", OptimizerKind::sgd}, {"adam", OptimizerKind::adam}, {"adamw", OptimizerKind::adamw}};
+const Choices<OptimizerKind> optimizers{{"sgd", OptimizerKind::sgd},
+                                        {"adam", OptimizerKind::adam},
+                                        {"adamw", OptimizerKind::adamw},
+                                        {"muon", OptimizerKind::muon},
+                                        {"lars", OptimizerKind::lars}};
+const Choices<Strategy> strategies{
+    {"allreduce", Strategy::allreduce}, {"local", Strategy::local}, {"async", Strategy::async}};
 const Choices<Scaling> scalings{
     {"linear", Scaling::linear}, {"sqrt", Scaling::sqrt}, {"none", Scaling::none}};
 const Choices<Schedule::Decay> decays{{"cosine", Schedule::Decay::cosine},
@@ -101,13 +106,15 @@ class Reader {
     return value * unit->second;
   }
 
-  [[nodiscard]] std::optional<std::int64_t> size(const std::string& name, double least) const {
+  [[nodiscard]] std::optional<std::int64_t> size(
+      const std::string& name, double least,
+      const std::string& takes = "a size such as 512M or 8G") const {
     std::map<std::string, double> units{{"", 0x1p20}};  // A bare number is MiB, as in Slurm.
     for (const auto& [letter, bytes] :
          {std::pair{"k", 0x1p10}, {"m", 0x1p20}, {"g", 0x1p30}, {"t", 0x1p40}}) {
       for (const char* ending : {"", "b", "ib"}) units[letter + std::string(ending)] = bytes;
     }
-    const auto bytes = measure(name, units, least, "a size such as 512M or 8G");
+    const auto bytes = measure(name, units, least, takes);
     return bytes ? std::optional(static_cast<std::int64_t>(*bytes)) : std::nullopt;
   }
 
@@ -160,6 +167,22 @@ void read_batch_and_learning_rate(const Reader& read, Options& options) {
   options.lr_scaling = read.choice("lr-scaling", scalings);
   options.warmup_epochs = read.number("warmup-epochs", 0.0, 1e6, "a number from 0 up");
   options.schedule = read.choice("schedule", decays).value_or(options.schedule);
+}
+
+void read_parallelism(const Reader& read, Options& options) {
+  constexpr std::int64_t default_sync_every = 16;
+  auto& parallel = options.parallel;
+  parallel.strategy = read.choice("strategy", strategies).value_or(Strategy::allreduce);
+  const bool is_local = parallel.strategy == Strategy::local;
+  parallel.sync_every =
+      read.whole("sync-every", 1, 1'000'000).value_or(is_local ? default_sync_every : 1);
+  parallel.max_staleness = read.whole("max-staleness", 1, 10'000).value_or(parallel.max_staleness);
+  parallel.adasum = read.choice<bool>("reduce", {{"sum", false}, {"adasum", true}}).value_or(false);
+  parallel.stages = static_cast<int>(read.whole("pipeline", 1, 256).value_or(1));
+  options.tunes_buckets = read.word("bucket-size") == "auto";
+  if (!options.tunes_buckets) {
+    options.bucket_bytes = read.size("bucket-size", 1, "auto, or a size such as 512K or 25M");
+  }
 }
 
 void read_run(const Reader& read, Options& options) {
@@ -256,6 +279,7 @@ Options interpret(const Flags& flags) {
                            .value_or(std::nullopt);
   options.balance = read.is_on("balance");
   options.memory_limit = read.size("gpu-memory-limit", 1).value_or(0);
+  read_parallelism(read, options);
   read_run(read, options);
   return options;
 }
@@ -290,6 +314,7 @@ std::string name_of(Augmentation augment) {
 std::string name_of(Precision precision) { return name_in(precisions, precision); }
 std::string name_of(KernelMode mode) { return name_in(kernel_modes, mode); }
 std::string name_of(OptimizerKind optimizer) { return name_in(optimizers, optimizer); }
+std::string name_of(Strategy strategy) { return name_in(strategies, strategy); }
 std::string name_of(Scaling scaling) { return name_in(scalings, scaling); }
 std::string name_of(Schedule::Decay decay) { return name_in(decays, decay); }
 

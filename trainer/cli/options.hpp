@@ -18,6 +18,23 @@ namespace yoke::trainer {
 enum class Precision { automatic, fp32, bf16, fp16 };
 enum class KernelMode { automatic, fused, library };
 
+enum class Strategy { allreduce, local, async };
+
+/// Says how the ranks share the work and what they learn. The members' names are stored keys.
+struct Parallelism {
+  Strategy strategy = Strategy::allreduce;
+  std::int64_t sync_every = 1;  ///< It is 1 unless the strategy is local.
+  std::int64_t max_staleness = 8;
+  bool adasum = false;
+  int stages = 1;
+
+  /// Returns whether all ranks sum the gradients of the whole model in every step.
+  [[nodiscard]] bool is_plain() const {
+    return strategy == Strategy::allreduce && !adasum && stages == 1;
+  }
+  [[nodiscard]] bool is_async() const { return strategy == Strategy::async; }
+};
+
 /// Holds the flags as values. What is empty is left to the model's recipe.
 struct Options {
   Flags flags;
@@ -47,6 +64,9 @@ struct Options {
   KernelMode kernels = KernelMode::automatic;
   bool sync_bn = false, compress = false, balance = false;
   std::optional<bool> cuda_graph;  ///< It is empty for auto.
+  Parallelism parallel;
+  std::optional<std::int64_t> bucket_bytes;
+  bool tunes_buckets = false;
   std::int64_t memory_limit = 0;
   std::optional<std::int64_t> cache_bytes;
 
@@ -76,6 +96,7 @@ std::string name_of(Augmentation augment);
 std::string name_of(Precision precision);
 std::string name_of(KernelMode mode);
 std::string name_of(OptimizerKind optimizer);
+std::string name_of(Strategy strategy);
 std::string name_of(Scaling scaling);
 std::string name_of(Schedule::Decay decay);
 

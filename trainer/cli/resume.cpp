@@ -18,6 +18,9 @@ std::string stored_value(const RunState& stored, const std::string& name) {
   if (name == "seed") return std::to_string(stored.settings.seed);
   if (name == "image-size") return std::to_string(stored.card.preprocessing.shape.height);
   if (name == "kernels") return name_of(KernelMode::automatic);
+  if (name == "strategy") return name_of(Strategy::allreduce);
+  if (name == "reduce") return "sum";
+  if (name == "pipeline") return "1";
   if (name == "epochs") return std::to_string(stored.settings.epochs);
   if (name == "val-fraction") return fmt::to_string(stored.card.val_fraction);
   return {};

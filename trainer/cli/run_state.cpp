@@ -14,7 +14,9 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Schedule::Decay, {{Schedule::Decay::cosine, "cosine
                                                {Schedule::Decay::constant, "constant"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(OptimizerKind, {{OptimizerKind::sgd, "sgd"},
                                              {OptimizerKind::adam, "adam"},
-                                             {OptimizerKind::adamw, "adamw"}})
+                                             {OptimizerKind::adamw, "adamw"},
+                                             {OptimizerKind::muon, "muon"},
+                                             {OptimizerKind::lars, "lars"}})
 YOKE_STORED_MEMBERS(Schedule, start, peak, warmup_samples, total_samples, decay)
 YOKE_STORED_MEMBERS(Score, correct, total, loss)
 
@@ -26,6 +28,12 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Precision, {{Precision::fp32, "fp32"},
 NLOHMANN_JSON_SERIALIZE_ENUM(FineTuning, {{FineTuning::none, "none"},
                                           {FineTuning::sizes, "sizes"},
                                           {FineTuning::all, "all"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(Strategy, {{Strategy::allreduce, "allreduce"},
+                                        {Strategy::local, "local"},
+                                        {Strategy::async, "async"}})
+YOKE_STORED_MEMBERS(Parallelism, strategy, sync_every, max_staleness, adasum, stages)
+YOKE_STORED_MEMBERS(Staleness, updates, sum, max)
+YOKE_STORED_MEMBERS(NoiseScale, fewest_steps, fewest_samples)
 YOKE_STORED_MEMBERS(ClassScores, top5, correct, total, mistakes)
 YOKE_STORED_MEMBERS(Shape, channels, height, width)
 YOKE_STORED_MEMBERS(Preprocessing, shape, crop_ratio, mean, std)
@@ -35,11 +43,12 @@ YOKE_STORED_MEMBERS(Augmentation, padded_crop, resized_crop, flip, cutout, jitte
 YOKE_STORED_MEMBERS(Settings, model, optimizer, momentum, weight_decay, max_gradient_norm,
                     label_smoothing, nesterov, sync_bn, compress, augment, precision, epochs, seed,
                     global_batch, micro_batch, lr, lr_batch, lr_scaling, schedule, fine_tuning,
-                    balanced_classes, ema)
+                    balanced_classes, ema, parallel)
 YOKE_STORED_MEMBERS(KernelChoice, mode, target, fused, fused_layers, library_layers)
 YOKE_STORED_MEMBERS(RunState, flags, card, data_fingerprint, data_sample, init_digest, world_size,
                     settings, kernels, score, class_scores, epochs_since_best, scored_step,
-                    best_step, best_correct, skipped_files)
+                    best_step, best_correct, skipped_files, tuned_bucket_bytes, cuts, staleness,
+                    noise)
 
 namespace {
 

@@ -9,6 +9,7 @@
 
 #include "runtime/training/train_state.hpp"
 #include "trainer/cli/class_scores.hpp"
+#include "trainer/cli/noise_scale.hpp"
 #include "trainer/cli/settings.hpp"
 #include "trainer/data/dataset.hpp"
 #include "yoke/run_folder.hpp"
@@ -46,6 +47,21 @@ std::string to_text(const KernelChoice& choice);
 /// Returns no choice unless the text holds one.
 KernelChoice parse_kernel_choice(const std::string& text);
 
+/// Counts the updates that came between a worker's weights and its own update.
+struct Staleness {
+  std::int64_t updates = 0, sum = 0, max = 0;
+
+  void add(const Staleness& more) {
+    updates += more.updates;
+    sum += more.sum;
+    max = std::max(max, more.max);
+  }
+
+  [[nodiscard]] double mean() const {
+    return static_cast<double>(sum) / static_cast<double>(std::max<std::int64_t>(updates, 1));
+  }
+};
+
 struct RunState {
   Flags flags;  ///< These are the flags that belong to the run, and not to one start of it.
   ModelCard card;
@@ -56,6 +72,10 @@ struct RunState {
   Settings settings;
   KernelChoice kernels;
   training::TrainState train;
+  std::int64_t tuned_bucket_bytes = 0;  ///< --bucket-size auto has chosen this, unless it is 0.
+  std::vector<std::int64_t> cuts;       ///< A pipeline's later stages begin at these operations.
+  Staleness staleness;
+  NoiseScale noise;
 
   Score score;
   ClassScores class_scores;

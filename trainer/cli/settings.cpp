@@ -14,6 +14,23 @@ namespace {
 
 constexpr double adamw_weight_decay = 0.05;
 
+double weight_decay_for(OptimizerKind optimizer, const Recipe& recipe) {
+  if (optimizer == OptimizerKind::adamw) return adamw_weight_decay;
+  if (optimizer == OptimizerKind::muon) return recipe.large_batch.muon_weight_decay;
+  return recipe.weight_decay;
+}
+
+double learning_rate_for(OptimizerKind optimizer, const Recipe& recipe) {
+  if (optimizer == OptimizerKind::sgd) return recipe.sgd_learning_rate;
+  if (optimizer == OptimizerKind::muon) return recipe.large_batch.muon_learning_rate;
+  if (optimizer == OptimizerKind::lars) return recipe.large_batch.lars_learning_rate;
+  return recipe.adam_learning_rate;
+}
+
+bool is_for_large_batches(OptimizerKind optimizer) {
+  return optimizer == OptimizerKind::muon || optimizer == OptimizerKind::lars;
+}
+
 /// Halves `start` until it fits in memory.
 std::int64_t largest_that_fits(const Options& options, std::int64_t start,
                                const BatchProbe& probe) {
@@ -22,7 +39,7 @@ std::int64_t largest_that_fits(const Options& options, std::int64_t start,
     if (count == 1) {
       throw std::invalid_argument(
           "out of memory with a single sample; use a smaller model or image size, or " +
-          advice_for_more_memory(options));
+          advice_for_more_memory(options) + ". --pipeline splits a model over more GPUs");
     }
   }
 }
@@ -84,17 +101,21 @@ Settings basic_settings(const Options& options, const Recipe& recipe) {
   settings.model = model_name(options);
   settings.optimizer = options.optimizer.value_or(recipe.optimizer);
   settings.momentum = options.momentum.value_or(0.9);
-  settings.nesterov =
-      options.nesterov.value_or(recipe.nesterov) && settings.optimizer == OptimizerKind::sgd;
+  const bool is_adam =
+      settings.optimizer == OptimizerKind::adam || settings.optimizer == OptimizerKind::adamw;
+  settings.nesterov = !is_adam && options.nesterov.value_or(
+                                      recipe.nesterov || settings.optimizer == OptimizerKind::muon);
   if (options.nesterov.value_or(false) && (!settings.nesterov || settings.momentum == 0)) {
-    throw std::invalid_argument("--nesterov needs --optimizer sgd and a --momentum above 0");
+    throw std::invalid_argument(
+        "--nesterov needs --optimizer sgd, muon or lars, and a --momentum above 0");
   }
-  settings.weight_decay = options.weight_decay.value_or(
-      settings.optimizer == OptimizerKind::adamw ? adamw_weight_decay : recipe.weight_decay);
+  settings.weight_decay =
+      options.weight_decay.value_or(weight_decay_for(settings.optimizer, recipe));
 
   settings.label_smoothing = options.label_smoothing.value_or(recipe.label_smoothing);
   settings.balanced_classes = options.balanced_classes.value_or(recipe.balances_classes);
   settings.ema = options.ema;
+  settings.parallel = options.parallel;
   settings.sync_bn = options.sync_bn;
   settings.compress = options.compress;
   settings.augment = options.augment.value_or(recipe.augment);
@@ -153,16 +174,17 @@ std::int64_t room_to_balance(const Options& options, const Settings& settings, i
 }
 
 void choose_learning_rate(Settings& settings, const Options& options, const Recipe& recipe,
-                          std::int64_t samples) {
+                          std::int64_t samples, int ranks) {
   const bool sgd = settings.optimizer == OptimizerKind::sgd;
-  settings.lr = options.lr.value_or(sgd ? recipe.sgd_learning_rate : recipe.adam_learning_rate);
+  settings.lr = options.lr.value_or(learning_rate_for(settings.optimizer, recipe));
   // A learning rate that was tuned with a batch keeps its meaning on more ranks.
   auto tuned_for = recipe.reference_batch;
   const auto typed = options.global_batch ? options.global_batch : options.batch_per_gpu;
   if (options.lr && typed) tuned_for = std::min(*typed, samples);
   settings.lr_batch = options.lr_batch.value_or(tuned_for);
   settings.lr_scaling = options.lr_scaling.value_or(sgd ? Scaling::linear : Scaling::sqrt);
-  const double factor = rate_factor(settings.lr_scaling, settings.global_batch, settings.lr_batch);
+  const double factor =
+      rate_factor(settings.lr_scaling, batch_of_an_update(settings, ranks), settings.lr_batch);
   auto warmup_epochs = options.warmup_epochs;
   if (!warmup_epochs && recipe.warmup_share > 0) {
     warmup_epochs = recipe.warmup_share * static_cast<double>(settings.epochs);
@@ -172,6 +194,37 @@ void choose_learning_rate(Settings& settings, const Options& options, const Reci
   auto norm = recipe.max_gradient_norm;
   if (norm == 0) norm = training::default_max_gradient_norm(training::trainer_policy, factor);
   settings.max_gradient_norm = options.clip.value_or(norm);
+}
+
+std::int64_t batch_of_an_update(const Settings& settings, int ranks) {
+  return share(settings.global_batch, 0, settings.parallel.adasum ? ranks : 1).count;
+}
+
+std::int64_t batch_of_a_replica(const Settings& settings, int ranks, std::int64_t samples) {
+  const auto batch = std::min(settings.global_batch, samples);
+  const auto last = share(batch, settings.parallel.stages - 1, ranks);
+  return last.first + last.count;
+}
+
+Recipe for_optimizer(Recipe recipe, OptimizerKind optimizer) {
+  if (optimizer == OptimizerKind::muon) recipe.safe_batch = recipe.large_batch.muon_safe_batch;
+  if (optimizer != OptimizerKind::lars) return recipe;
+  recipe.safe_batch *= recipe.large_batch.lars_gain;
+  const double norm = recipe.large_batch.lars_max_gradient_norm;
+  if (norm > 0) recipe.max_gradient_norm = norm;
+  return recipe;
+}
+
+std::optional<std::string> warning_of_large_batch(const Settings& settings, const Recipe& recipe) {
+  if (settings.global_batch <= recipe.safe_batch) return std::nullopt;
+  std::string cure = "Use a smaller batch, or more --epochs";
+  if (!is_for_large_batches(settings.optimizer)) {
+    cure =
+        fmt::format("--optimizer muon has a safe limit of {}", recipe.large_batch.muon_safe_batch);
+  }
+  return fmt::format(
+      "warning: a global batch of {} is past {}'s safe limit of {}, and may cost accuracy. {}",
+      settings.global_batch, settings.model, recipe.safe_batch, cure);
 }
 
 std::optional<std::string> warning_of_few_steps(const Settings& settings, std::int64_t samples) {
@@ -187,11 +240,12 @@ std::optional<std::string> warning_of_small_batch_norm(const Settings& settings,
   auto samples = settings.global_batch;
   std::string cure = "use a larger batch";
   if (!settings.sync_bn) {
-    const auto local_batch = std::max<std::int64_t>(1, settings.global_batch / ranks);
+    const auto replicas = ranks / settings.parallel.stages;
+    const auto local_batch = std::max<std::int64_t>(1, settings.global_batch / replicas);
     samples = std::min(local_batch, settings.micro_batch);
     if (local_batch >= training::few_samples_for_batch_norm) {
       cure = "use a larger --micro-batch, if it fits";
-    } else if (samples == local_batch && ranks > 1) {
+    } else if (samples == local_batch && ranks > 1 && settings.parallel.is_plain()) {
       cure += ", or add --sync-bn";
     }
   }

@@ -32,6 +32,7 @@ struct Settings {
   FineTuning fine_tuning = FineTuning::none;
   bool balanced_classes = false;
   double ema = 0;
+  Parallelism parallel;
 };
 
 std::string model_name(const Options& options);
@@ -67,7 +68,16 @@ std::int64_t room_to_balance(const Options& options, const Settings& settings, i
 
 /// Sets the learning rate, its schedule and the clipping, once the global batch is known.
 void choose_learning_rate(Settings& settings, const Options& options, const Recipe& recipe,
-                          std::int64_t samples);
+                          std::int64_t samples, int ranks = 1);
+
+/// Returns the batch to which the learning rate is scaled.
+std::int64_t batch_of_an_update(const Settings& settings, int ranks);
+/// Returns the most samples of a full batch that one copy of the model takes.
+std::int64_t batch_of_a_replica(const Settings& settings, int ranks, std::int64_t samples);
+
+/// Returns the recipe with the safe batch and the clipping of an optimizer.
+Recipe for_optimizer(Recipe recipe, OptimizerKind optimizer);
+std::optional<std::string> warning_of_large_batch(const Settings& settings, const Recipe& recipe);
 
 std::optional<std::string> warning_of_few_steps(const Settings& settings, std::int64_t samples);
 /// This applies to a model that has batch norm.

@@ -14,7 +14,7 @@
 namespace yoke::trainer {
 
 DataLoader::DataLoader(World& world, const Dataset& data, const Preprocessing& preprocessing,
-                       c10::Device device, std::int64_t seed)
+                       c10::Device device, std::int64_t seed, bool spare_device)
     : data_(data),
       device_(device),
       seed_(seed),
@@ -28,7 +28,8 @@ DataLoader::DataLoader(World& world, const Dataset& data, const Preprocessing& p
   const auto& [channels, height, width] = data.shape;
   all_pixels_ = at::from_blob(data.pixels.get(), {std::ssize(data.labels), height, width, channels},
                               at::kByte);
-  if (all_pixels_.numel() <= device_memory_limit() / 4) all_pixels_ = all_pixels_.to(device);
+  if (spare_device || all_pixels_.numel() > device_memory_limit() / 4) return;
+  all_pixels_ = all_pixels_.to(device);
 }
 
 void DataLoader::start(std::deque<Samples> batches, Augmentation augmentation, std::int64_t epoch,
@@ -40,6 +41,11 @@ void DataLoader::start(std::deque<Samples> batches, Augmentation augmentation, s
   decoder_->clear();
   decoding_.clear();
   decode_ahead();
+}
+
+void DataLoader::append(std::deque<Samples> batches) {
+  std::ranges::move(batches, std::back_inserter(waiting_));
+  if (decoder_) decode_ahead();
 }
 
 at::Tensor DataLoader::host_tensor(at::IntArrayRef sizes, c10::ScalarType type) const {

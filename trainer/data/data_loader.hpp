@@ -22,13 +22,16 @@ struct RawBatch {
 /// they fit, and gathered there. Image files are decoded ahead, into pinned memory.
 class DataLoader {
  public:
+  /// With `spare_device`, arrays stay on the host even if they fit.
   DataLoader(World& world, const Dataset& data, const Preprocessing& preprocessing,
-             c10::Device device, std::int64_t seed);
+             c10::Device device, std::int64_t seed, bool spare_device = false);
 
   /// Sets the batches that fetch() will give, in place of any that are left. Files are decoded
   /// ahead for as many as are `taken_together`, and two more.
   void start(std::deque<Samples> batches, Augmentation augmentation, std::int64_t epoch,
              std::int64_t taken_together = 1);
+  /// Adds batches after those.
+  void append(std::deque<Samples> batches);
 
   /// Waits for the files of the next `batches`, as far as they are decoded ahead. Returns how the
   /// storage has failed, or "".

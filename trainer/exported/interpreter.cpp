@@ -5,6 +5,8 @@
 #include <fmt/format.h>
 #include <torch/version.h>
 
+#include <span>
+
 #include "trainer/exported/arguments.hpp"
 
 namespace yoke::trainer::exported {
@@ -30,7 +32,7 @@ void store_results(const Call& call, Stack& stack, Stack& slots) {
 }  // namespace
 
 Interpreter::Interpreter(const Graph& graph, const std::string& torch_version, c10::Device device)
-    : graph_(graph), device_(device) {
+    : device_(device) {
   for (const auto& call : graph.calls) {
     Instruction instruction{&call, find_operator(call)};
     if (instruction.op.schema == nullptr) {
@@ -82,19 +84,13 @@ void Interpreter::execute(const Instruction& instruction, Stack& slots, Context 
   for (const auto slot : call.releases) slots[slot.index] = c10::IValue();
 }
 
-std::vector<at::Tensor> Interpreter::run(Stack inputs, const Parameters& parameters,
-                                         const PassInputs& pass) const {
-  auto slots = std::move(inputs);
-  slots.resize(graph_.slots);
+void Interpreter::run(Range calls, Stack& slots, const Parameters& parameters,
+                      const PassInputs& pass) const {
   kernels::Layers layers(pass.kernels);
-  for (const auto& instruction : instructions_) {
+  for (const auto& instruction : std::span(instructions_).subspan(calls.first, calls.count)) {
     naming_the_operator(*instruction.call,
                         [&] { execute(instruction, slots, {layers, pass.sync, parameters}); });
   }
-  std::vector<at::Tensor> outputs;
-  outputs.reserve(graph_.outputs.size());
-  for (const auto slot : graph_.outputs) outputs.push_back(slots[slot.index].toTensor());
-  return outputs;
 }
 
 }  // namespace yoke::trainer::exported

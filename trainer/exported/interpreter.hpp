@@ -13,9 +13,8 @@ class Interpreter {
   /// and c10::Error for an argument that does not fit.
   Interpreter(const Graph& graph, const std::string& torch_version, c10::Device device);
 
-  /// Takes the images and the model's tensors, and returns the graph's outputs.
-  [[nodiscard]] std::vector<at::Tensor> run(Stack inputs, const Parameters& parameters,
-                                            const PassInputs& pass) const;
+  /// Makes some of the graph's calls.
+  void run(Range calls, Stack& slots, const Parameters& parameters, const PassInputs& pass) const;
 
  private:
   struct Instruction {
@@ -29,7 +28,6 @@ class Interpreter {
   void bind_arguments(Instruction& instruction) const;
   void execute(const Instruction& instruction, Stack& slots, Context context) const;
 
-  const Graph& graph_;
   c10::Device device_;
   std::vector<Instruction> instructions_;
 };

@@ -10,6 +10,8 @@
 #include <ATen/ops/hardtanh.h>
 #include <ATen/ops/selu.h>
 
+#include <span>
+
 #include "trainer/kernels/layers.hpp"
 
 namespace yoke::trainer {
@@ -115,24 +117,19 @@ struct LayerCall {
 
 }  // namespace
 
-std::vector<at::Tensor> execute(const Plan& plan, const LayerGraph& graph,
-                                const Parameters& parameters,
-                                const std::vector<LayerTensors>& tensors, const at::Tensor& images,
-                                const PassInputs& pass) {
+void execute(const Plan& plan, Range instructions, const LayerGraph& graph,
+             const Parameters& parameters, const std::vector<LayerTensors>& tensors,
+             std::vector<at::Tensor>& values, const PassInputs& pass) {
   const bool training = plan.mode == Mode::training;
-  std::vector<at::Tensor> values(graph.layers().size());
-  values[0] = images;
   kernels::Layers layers(pass.kernels);
-  for (const auto& instruction : plan.instructions) {
+  for (const auto& instruction :
+       std::span(plan.instructions).subspan(instructions.first, instructions.count)) {
     const auto& layer = graph.layers()[instruction.layer];
     const LayerCall call{instruction, values, layer.inputs, tensors[instruction.layer],
                          parameters,  pass,   layers,       training};
     values[instruction.last] = std::visit(call, layer.op);
     for (const auto released : instruction.releases) values[released].reset();
   }
-  std::vector<at::Tensor> logits;
-  for (const auto& output : plan.outputs) logits.push_back(values[output.layer]);
-  return logits;
 }
 
 }  // namespace yoke::trainer

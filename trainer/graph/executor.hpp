@@ -12,10 +12,9 @@ struct LayerTensors {
   at::Tensor weight, bias, running_mean, running_var;
 };
 
-/// Runs a plan of `graph`, and returns the logits of the plan's outputs.
-std::vector<at::Tensor> execute(const Plan& plan, const LayerGraph& graph,
-                                const Parameters& parameters,
-                                const std::vector<LayerTensors>& tensors, const at::Tensor& images,
-                                const PassInputs& pass);
+/// Runs some instructions of a plan of `graph`. `values` has a place for each layer's output.
+void execute(const Plan& plan, Range instructions, const LayerGraph& graph,
+             const Parameters& parameters, const std::vector<LayerTensors>& tensors,
+             std::vector<at::Tensor>& values, const PassInputs& pass);
 
 }  // namespace yoke::trainer

@@ -41,7 +41,7 @@ LayerTensors initial_values(const Operator& op, Shape input) {
 }
 
 /// Checkpoints hold the running means and the running variances as two rows.
-Parameters draw_parameters(const LayerGraph& graph, c10::Device device) {
+Parameters draw_parameters(const LayerGraph& graph, Residence residence) {
   std::vector<Parameters::Entry> entries;
   std::vector<Parameters::Entry> variances;
   const auto add = [&](const std::string& name, const at::Tensor& value) {
@@ -59,13 +59,13 @@ Parameters draw_parameters(const LayerGraph& graph, c10::Device device) {
     variances.push_back({{name + ".running_var"}, TensorRole::statistic, zeros.add(1)});
   }
   entries.insert(entries.end(), variances.begin(), variances.end());
-  return {std::move(entries), 2, device};
+  return {std::move(entries), 2, residence};
 }
 
 class LayerNetwork final : public Network {
  public:
-  LayerNetwork(LayerGraph graph, c10::Device device)
-      : Network(draw_parameters(graph, device), graph.heads()), graph_(std::move(graph)) {
+  LayerNetwork(LayerGraph graph, Residence residence)
+      : Network(draw_parameters(graph, residence), graph.heads()), graph_(std::move(graph)) {
     const auto tensors = parameters.tensors();
     for (const auto& layer : graph_.layers()) {
       const auto find = [&](const char* kind) {
@@ -79,12 +79,45 @@ class LayerNetwork final : public Network {
 
   [[nodiscard]] std::vector<at::Tensor> train(const at::Tensor& images,
                                               const PassInputs& pass) const override {
-    return execute(training_plan_, graph_, parameters, layers_, images, pass);
+    return logits_of(training_plan_, images, pass);
   }
 
   [[nodiscard]] at::Tensor infer(const at::Tensor& images,
                                  const kernels::KernelSet& kernels) const override {
-    return execute(inference_plan_, graph_, parameters, layers_, images, {kernels}).front();
+    return logits_of(inference_plan_, images, {kernels}).front();
+  }
+
+  [[nodiscard]] PassOutline outline(Mode mode) const override {
+    PassOutline outline;
+    for (const auto& instruction : plan_for(mode).instructions) {
+      const auto& layer = graph_.layers()[instruction.layer];
+      auto& operation = outline.operations.emplace_back();
+      operation = {layer.name, layer.inputs, {instruction.last}};
+      if (instruction.skip) operation.reads.push_back(*instruction.skip);
+      const auto& [weight, bias, mean, variance] = layers_[instruction.layer];
+      for (const auto& tensor : {weight, bias, mean, variance}) {
+        if (tensor.defined()) operation.tensors.push_back(tensor);
+      }
+    }
+    for (const auto& output : plan_for(mode).outputs) outline.outputs.push_back(output.layer);
+    return outline;
+  }
+
+  [[nodiscard]] Slots begin_pass(Mode /*mode*/, const at::Tensor& images) const override {
+    Slots slots(layers_.size());
+    if (images.defined()) slots[0] = images;
+    return slots;
+  }
+
+  void run(Mode mode, Range operations, Slots& slots, const PassInputs& pass) const override {
+    std::vector<at::Tensor> values;
+    for (auto& slot : slots) {
+      values.push_back(slot.isTensor() ? std::exchange(slot, {}).toTensor() : at::Tensor());
+    }
+    execute(plan_for(mode), operations, graph_, parameters, layers_, values, pass);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (values[i].defined()) slots[i] = std::move(values[i]);
+    }
   }
 
   [[nodiscard]] std::int64_t count_layers() const override { return training_plan_.count_layers(); }
@@ -100,6 +133,20 @@ class LayerNetwork final : public Network {
   }
 
  private:
+  [[nodiscard]] const Plan& plan_for(Mode mode) const {
+    return mode == Mode::training ? training_plan_ : inference_plan_;
+  }
+
+  [[nodiscard]] std::vector<at::Tensor> logits_of(const Plan& plan, const at::Tensor& images,
+                                                  const PassInputs& pass) const {
+    std::vector<at::Tensor> values(layers_.size());
+    values[0] = images;
+    execute(plan, {0, std::ssize(plan.instructions)}, graph_, parameters, layers_, values, pass);
+    std::vector<at::Tensor> logits;
+    for (const auto& output : plan.outputs) logits.push_back(values[output.layer]);
+    return logits;
+  }
+
   LayerGraph graph_;
   Plan training_plan_ = lower(graph_, Mode::training);
   Plan inference_plan_ = lower(graph_, Mode::inference);
@@ -108,8 +155,8 @@ class LayerNetwork final : public Network {
 
 }  // namespace
 
-std::unique_ptr<Network> make_network(LayerGraph graph, c10::Device device) {
-  return std::make_unique<LayerNetwork>(std::move(graph), device);
+std::unique_ptr<Network> make_network(LayerGraph graph, Residence residence) {
+  return std::make_unique<LayerNetwork>(std::move(graph), residence);
 }
 
 }  // namespace yoke::trainer

@@ -8,6 +8,6 @@
 namespace yoke::trainer {
 
 /// Draws the weights from the CPU's generator, in the order of the layers.
-std::unique_ptr<Network> make_network(LayerGraph graph, c10::Device device);
+std::unique_ptr<Network> make_network(LayerGraph graph, Residence residence);
 
 }  // namespace yoke::trainer

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "runtime/torch/device/memory.hpp"
+
 namespace yoke::trainer {
 namespace {
 
@@ -24,13 +26,13 @@ at::Tensor next_statistic(const at::Tensor& statistics, const at::Tensor& like,
 
 }  // namespace
 
-Parameters::Parameters(std::vector<Entry> entries, std::int64_t statistic_rows, c10::Device device)
-    : entries_(std::move(entries)) {
+Parameters::Parameters(std::vector<Entry> entries, std::int64_t statistic_rows, Residence residence)
+    : entries_(std::move(entries)), device_(residence.device) {
   std::int64_t size = 0;
   for (const auto& entry : entries_) {
     if (entry.role == TensorRole::statistic) size += entry.value.numel();
   }
-  statistics_ = at::empty({statistic_rows, size / statistic_rows}, device);
+  statistics_ = at::empty({statistic_rows, size / statistic_rows}, device_);
   buffers_.push_back(statistics_);
 
   std::int64_t offset = 0;
@@ -41,13 +43,46 @@ Parameters::Parameters(std::vector<Entry> entries, std::int64_t statistic_rows, 
       // update for damage to a tensor that another has saved.
       value = next_statistic(statistics_, value, offset).copy_(value).variable_data();
     } else if (entry.role != TensorRole::step_count) {
-      value = on_device(entry, device);
+      const bool waits = residence.weights_on_host && entry.role != TensorRole::counter;
+      value = on_device(entry, waits ? at::kCPU : device_);
+      if (waits) on_host_.insert(value.unsafeGetTensorImpl());
     }
     if (entry.role == TensorRole::counter) buffers_.push_back(value);
     if (entry.role == TensorRole::trained) {
       named_[entry.names.front()] = in_order_.emplace_back(value.requires_grad_());
     }
   }
+}
+
+at::Tensor Parameters::copy_on_device(const at::Tensor& tensor) const {
+  const OnTheHost counted(false);
+  return tensor.detach().to(device_, /*non_blocking=*/false, /*copy=*/true);
+}
+
+// Nothing is lent until all copies have been made, as one of them may not fit.
+Parameters::Loan::Loan(const Parameters& parameters, const std::vector<at::Tensor>& tensors) {
+  std::vector<at::Tensor> copies;
+  for (const auto& tensor : tensors) {
+    if (!parameters.on_host_.contains(tensor.unsafeGetTensorImpl())) continue;
+    copies.push_back(parameters.copy_on_device(tensor));
+    with_host_data_.emplace_back(tensor, tensor.variable_data());
+  }
+  for (std::size_t i = 0; i < copies.size(); ++i) with_host_data_[i].first.set_data(copies[i]);
+}
+
+Parameters::Loan::~Loan() {
+  for (const auto& [tensor, on_host] : with_host_data_) tensor.set_data(on_host);
+}
+
+void Parameters::move_to_device(const std::vector<at::Tensor>& tensors) {
+  for (const auto& tensor : tensors) {
+    if (on_host_.erase(tensor.unsafeGetTensorImpl()) > 0) tensor.set_data(copy_on_device(tensor));
+  }
+}
+
+TensorRole Parameters::role_of(const at::Tensor& tensor) const {
+  const auto is_it = [&](const Entry& entry) { return entry.value.is_same(tensor); };
+  return std::ranges::find_if(entries_, is_it)->role;
 }
 
 void Parameters::freeze(const std::set<std::string>& names) {

@@ -8,7 +8,14 @@
 
 namespace yoke::trainer {
 
-/// The parameters and buffers of a model, on a device.
+/// Says where a model's tensors are.
+struct Residence {
+  c10::Device device;
+  /// The parameters and constants wait on the host until they are moved or lent to the device.
+  bool weights_on_host = false;
+};
+
+/// The parameters and buffers of a model.
 class Parameters {
  public:
   struct Entry {
@@ -20,7 +27,24 @@ class Parameters {
   };
 
   /// Copies the values to the device. The statistics fill `statistic_rows` rows, in their order.
-  Parameters(std::vector<Entry> entries, std::int64_t statistic_rows, c10::Device device);
+  Parameters(std::vector<Entry> entries, std::int64_t statistic_rows, Residence residence);
+
+  /// Puts those of some tensors that wait on the host on the device, for a scope.
+  class Loan {
+   public:
+    Loan(const Parameters& parameters, const std::vector<at::Tensor>& tensors);
+    ~Loan();
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+
+   private:
+    std::vector<std::pair<at::Tensor, at::Tensor>> with_host_data_;
+  };
+
+  /// Does the same for good.
+  void move_to_device(const std::vector<at::Tensor>& tensors);
+  [[nodiscard]] bool has_weights_on_host() const { return !on_host_.empty(); }
+  [[nodiscard]] TensorRole role_of(const at::Tensor& tensor) const;
 
   /// Stops training the parameters with any of these names, and marks such statistics as frozen. It
   /// must come before an optimizer or a reducer takes the parameters.
@@ -54,12 +78,15 @@ class Parameters {
   [[nodiscard]] NamedTensors state_dict(std::int64_t steps, const at::Tensor& statistics) const;
 
  private:
+  [[nodiscard]] at::Tensor copy_on_device(const at::Tensor& tensor) const;
+
   std::vector<Entry> entries_;
+  c10::Device device_;
   NamedTensors named_;
   std::vector<at::Tensor> in_order_;
   at::Tensor statistics_;
   std::vector<at::Tensor> buffers_;
-  std::set<const c10::TensorImpl*> frozen_;
+  std::set<const c10::TensorImpl*> frozen_, on_host_;
 };
 
 }  // namespace yoke::trainer

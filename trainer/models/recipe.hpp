@@ -8,6 +8,18 @@
 
 namespace yoke::trainer {
 
+/// Says how a model is trained with Muon and with LARS. The learning rates are for the Recipe's
+/// reference batch.
+struct LargeBatchRecipe {
+  double muon_learning_rate = 1e-3;
+  double muon_weight_decay = 0.1;
+  std::int64_t muon_safe_batch = 4096;
+  double lars_learning_rate = 2;
+  /// Only biases feel this norm. Without batch norm, they cannot bear LARS's learning rate.
+  double lars_max_gradient_norm = 0;
+  std::int64_t lars_gain = 1;  ///< Its safe batch is so many times that of SGD.
+};
+
 /// Says how a model is trained unless flags say otherwise.
 struct Recipe {
   std::int64_t batch_per_gpu = 128;
@@ -16,7 +28,7 @@ struct Recipe {
   std::int64_t reference_batch = 128;  ///< The learning rates are right for this global batch.
   double sgd_learning_rate = 0.1;
   double adam_learning_rate = 1e-3;
-  double weight_decay = 0;  ///< It is for SGD and Adam. AdamW's is always 0.05.
+  double weight_decay = 0;  ///< It is for SGD, Adam and LARS. AdamW's is always 0.05.
   bool nesterov = false;
   double max_gradient_norm = 0;
   double label_smoothing = 0;
@@ -28,19 +40,23 @@ struct Recipe {
   double fine_tuning_learning_rate = 2e-3;  ///< It is for AdamW, and a global batch of 32.
   double warmup_share = 0;  ///< Unless it is 0, the warm-up takes this part of the run.
   bool balances_classes = false;
+  LargeBatchRecipe large_batch{};
 };
 
-/// This follows Goyal et al. 2017, "Accurate, Large Minibatch SGD".
-inline constexpr Recipe imagenet_recipe{.batch_per_gpu = 128,
-                                        .safe_batch = 8192,
-                                        .reference_batch = 256,
-                                        .weight_decay = 1e-4,
-                                        .nesterov = true,
-                                        .label_smoothing = 0.1,
-                                        .epochs = 90,
-                                        .augment = {.resized_crop = true, .flip = true},
-                                        .image_size = 224,
-                                        .colour_only = true};
+/// This follows Goyal et al. 2017, "Accurate, Large Minibatch SGD". LARS has MLPerf's learning rate
+/// of 11 at a batch of 3,200.
+inline constexpr Recipe imagenet_recipe{
+    .batch_per_gpu = 128,
+    .safe_batch = 8192,
+    .reference_batch = 256,
+    .weight_decay = 1e-4,
+    .nesterov = true,
+    .label_smoothing = 0.1,
+    .epochs = 90,
+    .augment = {.resized_crop = true, .flip = true},
+    .image_size = 224,
+    .colour_only = true,
+    .large_batch = {.muon_safe_batch = 16384, .lars_learning_rate = 3.1, .lars_gain = 2}};
 
 /// Nothing is known of an exported model. AdamW at a modest learning rate, with clipping, trains
 /// convolutional networks and transformers alike.
@@ -59,7 +75,9 @@ constexpr Recipe exported_recipe(Shape image) {
           .image_size = image.height,
           .colour_only = image.channels == 3,
           .optimizer = OptimizerKind::adamw,
-          .fine_tuning_learning_rate = 1e-4};
+          .fine_tuning_learning_rate = 1e-4,
+          .large_batch = {
+              .muon_learning_rate = 5e-4, .muon_safe_batch = 8192, .lars_learning_rate = 0.5}};
 }
 
 }  // namespace yoke::trainer

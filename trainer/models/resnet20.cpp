@@ -30,7 +30,9 @@ void build(LayerGraph& g, std::int64_t classes) {
 const Registration resnet20("resnet20", {{.weight_decay = 5e-4,
                                           .nesterov = true,
                                           .epochs = 20,
-                                          .augment = {.padded_crop = true, .flip = true}},
+                                          .augment = {.padded_crop = true, .flip = true},
+                                          .large_batch = {.muon_learning_rate = 4e-3,
+                                                          .muon_weight_decay = 0.2}},
                                          build});
 
 }  // namespace

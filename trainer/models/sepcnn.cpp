@@ -25,7 +25,14 @@ void build(LayerGraph& g, std::int64_t classes) {
   g.output(g.linear("classifier", x, classes, Init::lecun));
 }
 
-const Registration sepcnn("sepcnn", {{.safe_batch = 1024, .sgd_learning_rate = 0.02}, build});
+const Registration sepcnn("sepcnn", {{.safe_batch = 1024,
+                                      .sgd_learning_rate = 0.02,
+                                      .large_batch = {.muon_learning_rate = 2e-3,
+                                                      .muon_safe_batch = 2048,
+                                                      .lars_learning_rate = 3,
+                                                      .lars_max_gradient_norm = 0.03,
+                                                      .lars_gain = 2}},
+                                     build});
 
 }  // namespace
 }  // namespace yoke::trainer

@@ -9,6 +9,7 @@
 
 #include "base/text.hpp"
 #include "runtime/training/sharding.hpp"
+#include "trainer/cli/parallelism.hpp"
 
 namespace yoke::trainer {
 namespace {
@@ -103,20 +104,22 @@ void Console::show_arithmetic(const Settings& settings, std::int64_t epoch_size,
                               const std::string& batch_reason) {
   const auto global = settings.global_batch;
   auto batch = "batch  " + describe_batch(global, world_.size());
-  if (settings.micro_batch < share(std::min(global, epoch_size), 0, world_.size()).count) {
+  if (settings.micro_batch < batch_of_a_replica(settings, world_.size(), epoch_size)) {
     batch += fmt::format(", accumulated over micro-batches of {}", settings.micro_batch);
   }
   say(fmt::format("{}; {} per epoch", batch, counted((epoch_size + global - 1) / global, "step")));
   if (!batch_reason.empty()) say("       " + batch_reason);
 
   const auto& schedule = settings.schedule;
-  auto rate = describe_rate(settings.lr, settings.lr_scaling, global, settings.lr_batch, schedule,
-                            epoch_size);
+  auto rate =
+      describe_rate(settings.lr, settings.lr_scaling, batch_of_an_update(settings, world_.size()),
+                    settings.lr_batch, schedule, epoch_size);
   rate += fmt::format("; {}, {}", name_of(schedule.decay), name_of(settings.optimizer));
   if (settings.max_gradient_norm > 0) {
     rate += fmt::format(", gradients clipped to {:g}", settings.max_gradient_norm);
   }
   say("rate   " + rate);
+  if (const auto sharing = describe(settings.parallel); !sharing.empty()) say("share  " + sharing);
 }
 
 void Console::show_resumption(const RunState& stored, const Resumption& flags) {

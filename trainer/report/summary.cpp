@@ -22,6 +22,10 @@ OrderedJson settings_of(const RunState& state, std::optional<std::int64_t> batch
           {"warmup_samples", settings.schedule.warmup_samples},
           {"schedule", name_of(settings.schedule.decay)},
           {"class_weights", settings.balanced_classes ? "balanced" : "none"},
+          {"strategy", name_of(settings.parallel.strategy)},
+          {"sync_every", settings.parallel.sync_every},
+          {"reduce", settings.parallel.adasum ? "adasum" : "sum"},
+          {"pipeline_stages", settings.parallel.stages},
           {"flags", state.flags}};
 }
 
@@ -46,7 +50,12 @@ OrderedJson score_of(const RunState& state) {
 OrderedJson results_of(const RunState& state, std::int64_t replayed_steps) {
   auto skipped = OrderedJson::array();
   for (const auto& [path, why] : state.skipped_files) skipped.push_back(path);
+  const auto noise = state.noise.samples();
+  const auto bucket = state.tuned_bucket_bytes;
   return {{"eval", score_of(state)},
+          {"staleness", {{"mean", state.staleness.mean()}, {"max", state.staleness.max}}},
+          {"gradient_noise_scale", noise ? OrderedJson(*noise) : OrderedJson()},
+          {"tuned_bucket_bytes", bucket > 0 ? OrderedJson(bucket) : OrderedJson()},
           {"best_step", state.best_step < 0 ? OrderedJson() : OrderedJson(state.best_step)},
           {"skipped_files", skipped},
           {"replayed_steps", replayed_steps},

@@ -3,28 +3,38 @@
 #include <algorithm>
 #include <array>
 
+#include "runtime/training/policy.hpp"
+
 namespace yoke::trainer {
 namespace {
 
 /// A longer training step has enough work to hide what it costs to start.
 constexpr double short_step_seconds = 0.025;
+/// A pipeline is then idle for under a fifth of the time.
+constexpr std::int64_t micro_batches_for_a_stage = 4;
 
 std::string settle_batch(Settings& settings, const Options& options, const Recipe& recipe,
                          int ranks, std::int64_t epoch_size,
                          const std::optional<PreviousRun>& previous, const BatchProbe& probe) {
   BatchChoice batch;
-  std::optional<std::int64_t> stored_micro_batch;
+  std::optional<std::int64_t> first_to_try;
   if (previous && !previous->flags.new_batch) {
     batch.global = previous->state.settings.global_batch;
-    if (previous->state.world_size == ranks && !settings.sync_bn) {
-      stored_micro_batch = previous->state.settings.micro_batch;
+    if (previous->state.world_size == ranks && !settings.sync_bn &&
+        previous->state.settings.parallel.stages == settings.parallel.stages) {
+      first_to_try = previous->state.settings.micro_batch;
     }
   } else {
     batch = choose_global_batch(options, recipe, ranks, epoch_size, probe);
   }
   settings.global_batch = batch.global;
-  const auto local_batch = share(std::min(batch.global, epoch_size), 0, ranks).count;
-  settings.micro_batch = choose_micro_batch(options, local_batch, stored_micro_batch, probe);
+  const auto local_batch = batch_of_a_replica(settings, ranks, epoch_size);
+  if (const auto stages = settings.parallel.stages; stages > 1 && !first_to_try) {
+    const auto parts = micro_batches_for_a_stage * stages;
+    first_to_try =
+        std::max((local_batch + parts - 1) / parts, 2 * training::few_samples_for_batch_norm);
+  }
+  settings.micro_batch = choose_micro_batch(options, local_batch, first_to_try, probe);
   if (options.balance) settings.micro_batch = room_to_balance(options, settings, ranks, probe);
   return batch.reason;
 }
@@ -54,13 +64,13 @@ std::string settle_batch_and_learning_rate(World& world, Settings& settings, con
     world.together([&] { throw std::invalid_argument(error); });
   }
   if (!previous) {
-    choose_learning_rate(settings, options, recipe, epoch_size);
+    choose_learning_rate(settings, options, recipe, epoch_size, world.size());
     return reason;
   }
   const auto& stored = previous->state.settings;
   auto resumed = options;
   if (previous->flags.keeps_lr_batch) resumed.lr_batch = stored.lr_batch;
-  choose_learning_rate(settings, resumed, recipe, epoch_size);
+  choose_learning_rate(settings, resumed, recipe, epoch_size, world.size());
   if (!previous->flags.new_learning_rate && settings.global_batch == stored.global_batch) {
     keep_learning_rate(settings, stored, options);
   }

@@ -16,11 +16,12 @@ inline constexpr auto rank_statistics = "rank_statistics";
 at::Tensor common_statistics(const TrainingJob& job, const at::Tensor& own);
 
 // These two are collective, and do what RunCallbacks says of them.
-std::function<Checkpoint()> gather_checkpoint(const TrainingJob& job);
+std::function<Checkpoint()> gather_checkpoint(const TrainingJob& job,
+                                              const NamedTensors& optimizer_state);
 std::function<std::string()> gather_model_file(const TrainingJob& job);
 
 /// Loads what a checkpoint holds besides the model: the optimizer's state, and each rank's own
-/// statistics. On another number of ranks than `stored_ranks`, each keeps the common ones.
-void restore_training_state(const TrainingJob& job, const NamedTensors& stored, int stored_ranks);
+/// statistics. Unless the ranks have the `same_parts` as before, each keeps the common ones.
+void restore_training_state(const TrainingJob& job, const NamedTensors& stored, bool same_parts);
 
 }  // namespace yoke::trainer

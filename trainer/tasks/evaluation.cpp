@@ -95,8 +95,10 @@ Evaluation::Result Evaluation::score(const Samples& samples, std::int64_t classe
   };
   std::array<double, 3> sums{};
   std::string failure;
+  // A stage that throws must end the job, since its neighbours would wait for it.
+  const bool piped_whole = through_pipeline && through_pipeline(samples, add, interrupted);
   try {
-    const bool whole = for_each(samples, add);
+    const bool whole = through_pipeline ? piped_whole : for_each(samples, add);
     sums = {own_top5.item<double>(), own_loss.item<double>(), whole ? 0.0 : 1.0};
   } catch (const c10::Error& error) {
     failure = error.what_without_backtrace();

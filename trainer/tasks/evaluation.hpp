@@ -13,6 +13,9 @@ namespace yoke::trainer {
 struct Evaluation {
   using Consumer = std::function<bool(const Samples& samples, const at::Tensor& labels,
                                       const at::Tensor& logits)>;
+  /// Does what for_each() does, where no rank has the whole network.
+  using Pass = std::function<bool(const Samples& samples, const Consumer& use,
+                                  const std::function<bool()>& interrupted)>;
 
   World& world;
   const Network& network;
@@ -20,6 +23,7 @@ struct Evaluation {
   const kernels::KernelSet& kernels;
   std::int64_t batch_size = 1;
   Precision precision = Precision::fp32;
+  Pass through_pipeline{};
 
   /// Hands each of this rank's batches to `use`. It gives up, and returns false, once `use` does.
   [[nodiscard]] bool for_each(const Samples& samples, const Consumer& use) const;

@@ -34,7 +34,7 @@ void check_model_of(const Weights& weights, const Options& options) {
 /// A built-in model takes its number of classes from the weights.
 std::int64_t count_classes(Weights& weights, const ModelChoice& model, Shape image) {
   if (model.file) return model.file->program.classes;
-  const auto network = model.build(image, 1, at::kCPU);
+  const auto network = model.build(image, 1, {at::kCPU});
   rename_for(*network, weights);
   const auto bias = network->heads.front().tensors.back();
   if (weights.tensors.contains(bias)) return weights.tensors.at(bias).numel();
@@ -132,7 +132,7 @@ void infer(World& world, const Options& options) {
   std::unique_ptr<Network> network;
   world.together([&] {
     card = card_for(weights, model, options);
-    network = model.build(card.preprocessing.shape, std::ssize(card.classes), device);
+    network = model.build(card.preprocessing.shape, std::ssize(card.classes), {device});
     if (from_model) return;
     rename_for(*network, weights);
     if (load_weights(weights, *network, card.model, false)) {

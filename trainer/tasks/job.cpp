@@ -3,15 +3,19 @@
 //     the previous run, whose flags become defaults, or else the weights of --init
 //     the model's recipe and the precision
 //     the data, which gives the network its input shape and classes, and fine-tuning its defaults
-//     the network, its weights and the optimizer's state
+//     the network and its weights
 //     on CPUs, whether bf16 is faster for that network
 //     the batch size, which is probed with the kernels that suit it, and from it the learning rate
+//     for a pipeline, the stages, which the probes have cut
+//     the optimizer's state
 
 #include "trainer/tasks/job.hpp"
 
 #include <fmt/format.h>
 
+#include "runtime/torch/device/memory.hpp"
 #include "runtime/torch/step/numerics.hpp"
+#include "trainer/cli/parallelism.hpp"
 #include "trainer/report/data_report.hpp"
 #include "trainer/tasks/batch_size.hpp"
 #include "trainer/tasks/checkpoint.hpp"
@@ -40,12 +44,14 @@ TrainingJob::TrainingJob(World& joined, Options given)
   NamedTensors stored;
   std::optional<Weights> start;
   if (previous) {
+    const OnTheHost on_the_host;
     world.together(
         [&] { stored = decode_safetensors(std::exchange(previous->tensors, {})).tensors; });
     start = Weights{checkpointer.path(), with_prefix(stored, "model."), previous->state.card};
     state = previous->state;
     check_init(*previous);
   } else if (!options.init.empty()) {
+    const OnTheHost on_the_host;
     start = read_weights(world, options.init);
     state.init_digest = digest(start->tensors);
   }
@@ -54,7 +60,8 @@ TrainingJob::TrainingJob(World& joined, Options given)
   const WeightsOrigin origin{start.has_value(), start ? start->card : std::nullopt,
                              model.program()};
   settle_model(model, previous);
-  const bool use_graph = settle_cuda_graph(world, options.cuda_graph);
+  const bool use_graph = settle_cuda_graph(world, options.cuda_graph) && !is_pipeline() &&
+                         !options.parallel.is_async();
 
   std::optional<DataHistory> history;
   if (previous) {
@@ -79,10 +86,11 @@ TrainingJob::TrainingJob(World& joined, Options given)
     }
     new_head = build_network(model, start, use_graph);
   });
-  for (const auto& parameter : network->parameters.in_order()) broadcast(world.device(), parameter);
-  if (previous) restore_training_state(*this, stored, previous->state.world_size);
+  auto& with_weights = is_pipeline() ? world.host() : world.device();
+  for (const auto& parameter : network->parameters.in_order()) broadcast(with_weights, parameter);
   if (precision_is_open_) measure_precision();
   const auto batch_reason = settle_batch(previous);
+  if (previous && !options.dry_run) restore(*previous, stored);
   if (model.file && !options.dry_run) keep_copy(*model.file);
 
   console.show_placement(state.settings.precision);
@@ -100,6 +108,9 @@ TrainingJob::TrainingJob(World& joined, Options given)
   }
   console.show_kernels(state.kernels);
   console.show_arithmetic(state.settings, epoch_size(), batch_reason);
+  if (plan_) {
+    for (const auto& line : describe(*plan_, *network, world.members())) console.say(line);
+  }
   console.say("out    " + checkpointer.path().string());
   if (previous) console.show_resumption(previous->state, previous->flags);
   warn_of_settings();
@@ -128,6 +139,12 @@ void TrainingJob::check_init(const PreviousRun& previous) {
   });
 }
 
+void TrainingJob::restore(const PreviousRun& previous, const NamedTensors& stored) {
+  const bool same_ranks = previous.state.world_size == world.size();
+  if (!same_ranks) state.tuned_bucket_bytes = 0;
+  restore_training_state(*this, stored, same_ranks && previous.state.cuts == state.cuts);
+}
+
 void TrainingJob::warn_of_settings() {
   // Whoever gives --steps knows how many there are.
   const auto few_steps = warning_of_few_steps(state.settings, epoch_size());
@@ -146,8 +163,19 @@ void TrainingJob::settle_model(const ModelChoice& model,
   const auto fine_tuning =
       previous ? previous->state.settings.fine_tuning : fine_tuning_for(options);
   recipe = fine_tuning == FineTuning::all ? for_fine_tuning(model.recipe) : model.recipe;
+  // Nesterov's look-ahead makes up for weights that are a round of updates old (Hakimi et al.
+  // 2019).
+  recipe.nesterov |= options.parallel.is_async() && world.size() > 1;
   options.model = model.name;
-  world.together([&] { state.settings = basic_settings(options, recipe); });
+  world.together([&] {
+    state.settings = basic_settings(options, recipe);
+    check_parallelism(options, world.size());
+    if (options.parallel.is_async() && world.host().backend() == "nccl") {
+      throw std::invalid_argument(
+          "--strategy async needs UCX, which cannot connect these ranks; run `yoke doctor`");
+    }
+  });
+  recipe = for_optimizer(recipe, state.settings.optimizer);
   state.settings.fine_tuning = fine_tuning;
   if (previous && !previous->flags.new_precision && options.precision == Precision::automatic) {
     state.settings.precision =
@@ -165,9 +193,13 @@ bool TrainingJob::build_network(const ModelChoice& model, std::optional<Weights>
   const auto& settings = state.settings;
   step::seed_generator(at::kCPU, Random({static_cast<std::uint64_t>(options.seed)}).next());
   try {
-    network = model.build(state.card.preprocessing.shape, std::ssize(data.classes), device);
+    {
+      const OnTheHost on_the_host(is_pipeline());
+      network = model.build(state.card.preprocessing.shape, std::ssize(data.classes),
+                            {device, is_pipeline()});
+    }
     if (!options.freeze.empty()) freeze(*network, options.freeze);
-    loader.emplace(world, data, state.card.preprocessing, device, options.seed);
+    loader.emplace(world, data, state.card.preprocessing, device, options.seed, is_pipeline());
     chooser.emplace(world, console, *network, *loader,
                     KernelChooser::Request{.mode = options.kernels,
                                            .stored = state.kernels,
@@ -175,11 +207,15 @@ bool TrainingJob::build_network(const ModelChoice& model, std::optional<Weights>
                                            .use_graph = use_graph,
                                            .sync_bn = settings.sync_bn,
                                            .augment = settings.augment});
-    classifier.emplace(world, *network, *loader, settings, chooser->kernels(), use_graph);
+    if (!is_pipeline()) {
+      classifier = std::make_unique<Classifier>(world, *network, *loader, settings,
+                                                chooser->kernels(), use_graph);
+    }
   } catch (const c10::OutOfMemoryError&) {
-    throw std::invalid_argument(fmt::format("{} does not fit in {} MiB; {}, or use a smaller model",
-                                            settings.model, device_memory_limit() >> 20,
-                                            advice_for_more_memory(options)));
+    throw std::invalid_argument(
+        fmt::format("{} does not fit in {} MiB; {}, or use a smaller model. --pipeline splits a "
+                    "model over more GPUs",
+                    settings.model, device_memory_limit() >> 20, advice_for_more_memory(options)));
   }
   if (!start) return false;
   rename_for(*network, *start);
@@ -190,6 +226,10 @@ bool TrainingJob::build_network(const ModelChoice& model, std::optional<Weights>
 void TrainingJob::measure_precision() {
   auto& precision = state.settings.precision;
   if (!is_worth_measuring(device, precision)) return;
+  if (is_pipeline()) {
+    precision = Precision::fp32;  // No rank can time the whole network.
+    return;
+  }
   precision = faster_precision(*chooser, data.shape, [&](Precision tried, auto samples) {
     precision = tried;
     return classifier->probe_batch(samples, /*precisely=*/true).value_or(INFINITY);
@@ -203,7 +243,7 @@ std::string TrainingJob::settle_batch(const std::optional<PreviousRun>& previous
     if (options.dry_run && !options.auto_batch) return 0;
     // Whether a batch fits depends on its kernels. Batches that are only timed keep the last ones.
     if (!precisely) chooser->choose(state.settings.precision, samples);
-    return classifier->probe_batch(samples, precisely);
+    return is_pipeline() ? probe_pipeline(samples) : classifier->probe_batch(samples, precisely);
   };
   auto& settings = state.settings;
   auto reason = settle_batch_and_learning_rate(world, settings, options, recipe, epoch_size(),
@@ -213,13 +253,22 @@ std::string TrainingJob::settle_batch(const std::optional<PreviousRun>& previous
     state.kernels = chooser->choice();
   }
   const bool new_batch = !previous || previous->flags.new_batch;
-  if (new_batch && settings.global_batch > recipe.safe_batch) {
-    console.warn(fmt::format(
-        "warning: a global batch of {} is past {}'s safe limit of {}, and may cost accuracy",
-        settings.global_batch, settings.model, recipe.safe_batch));
+  const auto too_large = warning_of_large_batch(settings, recipe);
+  if (new_batch && too_large) console.warn(*too_large);
+  state.cuts = plan_ ? plan_->cuts : pipeline::Cuts();
+  if (plan_) {
+    stage = std::make_unique<PipelineStage>(world, *network, *loader, settings, chooser->kernels(),
+                                            *plan_->placement);
   }
   sharding.emplace(settings.global_batch, world.size(), training::trainer_policy);
   return reason;
+}
+
+std::optional<double> TrainingJob::probe_pipeline(std::int64_t micro_batch) {
+  plan_ = plan_pipeline(world, *network, *loader, state.settings, chooser->kernels(), micro_batch,
+                        state.cuts);
+  if (!plan_) return std::nullopt;
+  return std::ranges::max(plan_->stages, {}, &pipeline::StageCost::seconds).seconds;
 }
 
 training::RunSpec TrainingJob::spec() const {
@@ -227,6 +276,11 @@ training::RunSpec TrainingJob::spec() const {
   const auto parameters = network->parameters.count();
   std::string divergence = "Lower --lr, or lengthen --warmup-epochs";
   if (settings.precision == Precision::fp16) divergence += ", or use --precision bf16 or fp32";
+  const auto& parallel = settings.parallel;
+  std::string balance = parallel.is_plain() ? "--balance" : "";
+  if (parallel.is_async()) balance = "--strategy async";
+  // The verdict does not advise compression where it is not supported.
+  const bool may_compress = !settings.compress && !parallel.adasum && !parallel.is_async();
   return {.model = settings.model,
           .parameters = parameters,
           .peak_learning_rate = settings.schedule.peak,
@@ -236,11 +290,11 @@ training::RunSpec TrainingJob::spec() const {
           .policy = training::trainer_policy,
           .validation = training::Validation::interruptible,
           .pace = options.pace,
-          .workload = {.names = {"--batch-per-gpu", "--compress bf16", "--balance",
+          .workload = {.names = {"--batch-per-gpu", "--compress bf16", balance,
                                  "--checkpoint-every", "--out"},
                        .gradient_bytes = parameters * (settings.compress ? 2 : 4),
-                       .compressed = settings.compress,
-                       .balanced = options.balance},
+                       .compressed = !may_compress,
+                       .balanced = options.balance || parallel.is_async()},
           .trace = options.trace,
           .advice = {.more_epochs = is_out_of_patience() ? "raise --patience" : "raise --epochs",
                      .more_steps = "raise --steps",

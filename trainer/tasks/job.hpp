@@ -8,6 +8,7 @@
 #include "trainer/tasks/classifier.hpp"
 #include "trainer/tasks/kernel_chooser.hpp"
 #include "trainer/tasks/model_choice.hpp"
+#include "trainer/tasks/pipeline_stage.hpp"
 #include "trainer/tasks/previous_run.hpp"
 
 namespace yoke::trainer {
@@ -26,6 +27,10 @@ class TrainingJob {
   [[nodiscard]] bool is_out_of_patience() const {
     return options.patience && state.epochs_since_best >= *options.patience;
   }
+  /// Returns null without --ema.
+  [[nodiscard]] const WeightAverage* average() const {
+    return classifier ? classifier->average() : nullptr;
+  }
 
   World& world;
   Options options;
@@ -38,7 +43,9 @@ class TrainingJob {
   std::unique_ptr<Network> network;
   std::optional<DataLoader> loader;
   std::optional<KernelChooser> chooser;
-  std::optional<Classifier> classifier;
+  // A job has one of these two. In a dry run, a pipeline has neither.
+  std::unique_ptr<Classifier> classifier;
+  std::unique_ptr<PipelineStage> stage;
   std::optional<training::BatchSharding> sharding;
 
  private:
@@ -50,12 +57,13 @@ class TrainingJob {
   void keep_copy(const ExportedFile& file);
   void measure_precision();
   std::string settle_batch(const std::optional<PreviousRun>& previous);
+  std::optional<double> probe_pipeline(std::int64_t micro_batch);
+  void restore(const PreviousRun& previous, const NamedTensors& stored);
   void warn_of_settings();
+  [[nodiscard]] bool is_pipeline() const { return options.parallel.stages > 1; }
 
   bool precision_is_open_ = false;  ///< It is auto, and no run has settled it.
+  std::optional<PipelinePlan> plan_;
 };
-
-/// Trains to the end of the run, or to a stop.
-void train(TrainingJob& job);
 
 }  // namespace yoke::trainer

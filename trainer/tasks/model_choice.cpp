@@ -78,16 +78,16 @@ std::string ExportedFile::copy_name() const {
 }
 
 std::unique_ptr<Network> ModelChoice::build(Shape image, std::int64_t classes,
-                                            c10::Device device) const {
+                                            Residence residence) const {
   if (file) {
     return naming_the_file(file->path, [&] {
       const auto tensors = decode_safetensors(file->archive.tensors).tensors;
-      return exported::make_network(file->program, tensors, device);
+      return exported::make_network(file->program, tensors, residence);
     });
   }
   LayerGraph graph(image);
   find_model(name).build(graph, classes);
-  return make_network(std::move(graph), device);
+  return make_network(std::move(graph), residence);
 }
 
 ModelChoice choose_model(World& world, const Options& options, const Weights* weights) {

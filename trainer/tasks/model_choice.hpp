@@ -31,7 +31,7 @@ struct ModelChoice {
 
   /// Throws std::invalid_argument if the model cannot run on such images.
   [[nodiscard]] std::unique_ptr<Network> build(Shape image, std::int64_t classes,
-                                               c10::Device device) const;
+                                               Residence residence) const;
 };
 
 /// Collective: returns the model that --model names, or else that of the weights.

@@ -20,6 +20,22 @@ kernels::Tensors whole_pass(const Network& network, const at::Tensor& images,
   return network.train(images, {kernels, at::zeros({}, images.device())});
 }
 
+/// Makes a pass that keeps nothing for a backward one, with one operation's weights at a time.
+void pass_on_loans(const Network& network, const at::Tensor& images,
+                   const kernels::KernelSet& kernels, Mode mode) {
+  const auto outline = network.outline(mode);
+  const PassInputs pass{kernels, at::zeros({}, images.device())};
+  auto slots = network.begin_pass(mode, images);
+  for (std::int64_t i = 0; const auto& operation : outline.operations) {
+    const Parameters::Loan loan(network.parameters, operation.tensors);
+    const Autocast frees_its_casts(images.device(), kernels.type);
+    network.run(mode, {i++, 1}, slots, pass);
+    for (const auto slot : operation.writes) {
+      if (slots[slot].isTensor()) slots[slot] = slots[slot].toTensor().detach();
+    }
+  }
+}
+
 /// What happens to the weights can only be tried on the whole network.
 kernels::Site whole_network_site(Kernel kernel, const Network& network, const DataLoader& loader,
                                  const at::Tensor& image) {
@@ -64,19 +80,24 @@ NetworkSurvey survey_network(const Network& network, const DataLoader& loader,
   NetworkSurvey result;
   add_place(result, loader.site(augmentation), 1);
   const auto image = loader.noise(1).images;
+  const bool is_split = network.parameters.has_weights_on_host();
   const auto survey_pass = [&](bool trains, int count) {
     kernels::Survey survey;
     kernels.survey = &survey;
     const at::AutoGradMode grad_mode(trains);
     const Autocast autocast(loader.device(), kernels.type);
-    whole_pass(network, image, kernels, trains);
+    if (is_split) {
+      pass_on_loans(network, image, kernels, trains ? Mode::training : Mode::inference);
+    } else {
+      whole_pass(network, image, kernels, trains);
+    }
     for (auto& site : survey.sites) add_place(result, std::move(site), count);
     if (count > 0) result.weights = std::move(survey.weights);
   };
   survey_pass(training, 1);
   if (training) survey_pass(false, 0);
 
-  if (!kernels.backend->is_gpu() || result.weights.empty()) return result;
+  if (!kernels.backend->is_gpu() || result.weights.empty() || is_split) return result;
   if (kernels.type != at::kFloat) {
     add_place(result, whole_network_site(Kernel::weight_cast, network, loader, image), 1);
   }

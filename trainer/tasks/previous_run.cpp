@@ -18,6 +18,10 @@ std::optional<PreviousRun> load_previous_run(World& world, training::Checkpointe
     const bool new_path = options.flags.contains("data");
     const bool new_val_path = options.flags.contains("val-data");
     options = interpret(previous.flags.flags);
+    const auto& before = previous.state.settings.parallel;
+    previous.flags.new_learning_rate |=
+        before.adasum != options.parallel.adasum ||
+        (before.adasum && previous.state.world_size != world.size());
     // The path as it was typed may be relative to another working directory.
     if (!new_path) options.data = previous.state.card.data;
     if (!new_val_path) options.val_data = previous.state.card.val_data;

@@ -34,7 +34,7 @@ std::optional<double> Classifier::probe_alone(std::int64_t samples, bool precise
   } catch (const c10::Error& error) {
     if (samples == 1 || !is_out_of_memory(error)) throw;
   }
-  reducer_.clear();
+  clear_gradients();
   parameters.restore_buffers(buffers);
   return seconds;
 }
@@ -43,7 +43,7 @@ std::optional<double> Classifier::probe_alone(std::int64_t samples, bool precise
 double Classifier::time_passes(const Batch& batch, bool precisely) {
   const auto pass = [&] {
     step::forward_backward([&](const auto& /*inputs*/) { return cross_entropy(batch, {}); }, {});
-    reducer_.clear();
+    clear_gradients();
   };
   std::optional<StepGraph> graph;
   const auto timed = [&] {
@@ -62,7 +62,7 @@ double Classifier::time_passes(const Batch& batch, bool precisely) {
   try {
     if (graph_runner() != nullptr) graph.emplace(timeline_, pass);
   } catch (const CaptureError&) {
-    reducer_.clear();
+    clear_gradients();
   }
   const double enough = seconds_now() + 0.1;
   for (int passes = 0; passes < 3 || seconds_now() < enough; ++passes) {

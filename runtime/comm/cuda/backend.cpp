@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <future>
+#include <thread>
 
 #include "runtime/comm/cuda/nccl_communicator.hpp"
 #include "runtime/comm/cuda/staged_communicator.hpp"
@@ -62,12 +63,12 @@ class CudaBackend : public GpuBackend {
     return {id.internal, sizeof id.internal};
   }
 
-  std::unique_ptr<Communicator> connect(const std::string& id, int rank, int size,
-                                        ProgressCounters& counters, Fail fail) override {
+  std::unique_ptr<Group> connect(const std::string& id, int rank, int size,
+                                 ProgressCounters& counters, Fail fail) override {
     auto communicator = std::make_unique<AbortableCommunicator>(to_nccl_id(id), rank, size, device_,
                                                                 counters, std::move(fail));
     const std::lock_guard lock(mutex);
-    current = communicator.get();
+    open.push_back(communicator.get());
     return communicator;
   }
 
@@ -95,24 +96,26 @@ class CudaBackend : public GpuBackend {
     return opened.get();
   }
 
+  // An abort waits for its communicator's kernels, which may be queued behind another's. So all
+  // are aborted at once.
   void abort() override {
     const std::lock_guard lock(mutex);
-    if (current != nullptr) current->abort();
+    std::vector<std::jthread> aborts;
+    aborts.reserve(open.size());
+    for (auto* communicator : open) aborts.emplace_back([communicator] { communicator->abort(); });
   }
 
   void leave_open() override {
     const std::lock_guard lock(mutex);
-    if (current != nullptr) current->leave_open();
+    for (auto* communicator : open) communicator->leave_open();
   }
 
-  std::unique_ptr<Communicator> through_host(Communicator& host, int size,
-                                             ProgressCounters& counters) override {
-    return staged(host, false, size, counters);
+  std::unique_ptr<Group> through_host(Group& host, ProgressCounters& counters) override {
+    return staged(host, false, counters);
   }
 
-  std::unique_ptr<Communicator> through_device(Communicator& device, int size,
-                                               ProgressCounters& counters) override {
-    return staged(device, true, size, counters);
+  std::unique_ptr<Group> through_device(Group& device, ProgressCounters& counters) override {
+    return staged(device, true, counters);
   }
 
  private:
@@ -122,12 +125,12 @@ class CudaBackend : public GpuBackend {
     using NcclCommunicator::NcclCommunicator;
     ~AbortableCommunicator() override {
       const std::lock_guard lock(mutex);
-      current = nullptr;
+      std::erase(open, this);
     }
   };
 
   static inline std::mutex mutex;
-  static inline NcclCommunicator* current = nullptr;
+  static inline std::vector<NcclCommunicator*> open;
   int device_ = 0;
 };
 

@@ -63,7 +63,7 @@ std::string describe_nccl_timeout(const char* doing, const ProgressCounters& cou
 
 NcclCommunicator::NcclCommunicator(const ncclUniqueId& id, int rank, int size, int device,
                                    ProgressCounters& counters, Fail fail)
-    : device_(device), counters_(counters), fail_(std::move(fail)) {
+    : rank_(rank), size_(size), device_(device), counters_(counters), fail_(std::move(fail)) {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
   call("connect the ranks",
@@ -189,6 +189,26 @@ void NcclCommunicator::all_gather(const void* mine, void* all, std::size_t bytes
     launch(stream,
            [&] { return ncclAllGather(mine, all, bytes, ncclUint8, comm_, stream_.get()); });
   }
+  rejoin(stream);
+}
+
+// Only in one group do a send and a receive make progress together. The group must be closed even
+// after an error.
+void NcclCommunicator::exchange(Message out, Message in, Stream stream) {
+  const auto send_and_receive = [&] {
+    auto result = ncclGroupStart();
+    if (result != ncclSuccess) return result;
+    const auto is_fine = [&] { return result == ncclSuccess || result == ncclInProgress; };
+    if (out.bytes > 0) {
+      result = ncclSend(out.data, out.bytes, ncclUint8, out.peer, comm_, stream_.get());
+    }
+    if (in.bytes > 0 && is_fine()) {
+      result = ncclRecv(in.data, in.bytes, ncclUint8, in.peer, comm_, stream_.get());
+    }
+    const auto closed = ncclGroupEnd();
+    return is_fine() ? closed : result;
+  };
+  if (out.bytes + in.bytes > 0) launch(stream, send_and_receive);
   rejoin(stream);
 }
 

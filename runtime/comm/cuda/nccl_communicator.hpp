@@ -17,7 +17,7 @@ std::string describe_nccl_timeout(const char* doing, const ProgressCounters& cou
 
 /// Runs NCCL collectives on a separate stream, which forks from the caller's stream and rejoins it.
 /// The host never waits for them, so a watchdog thread enforces their deadline.
-class NcclCommunicator : public Communicator {
+class NcclCommunicator : public Group {
  public:
   NcclCommunicator(const ncclUniqueId& id, int rank, int size, int device,
                    ProgressCounters& counters, Fail fail);
@@ -28,6 +28,9 @@ class NcclCommunicator : public Communicator {
   void all_gather(const void* mine, void* all, std::size_t bytes, Stream stream) override;
   void barrier() override;
   void start_sum(Buffer buffer, Stream stream) override;
+  void exchange(Message out, Message in, Stream stream) override;
+  [[nodiscard]] int rank() const override { return rank_; }
+  [[nodiscard]] int size() const override { return size_; }
   [[nodiscard]] std::string_view backend() const override { return "nccl"; }
   void replay(const std::function<void()>& launch, Stream stream) override;
 
@@ -48,7 +51,7 @@ class NcclCommunicator : public Communicator {
   ncclResult_t async_error();
   void run_watchdog(const std::stop_token& stop);
 
-  int device_;
+  int rank_, size_, device_;
   ProgressCounters& counters_;
   Fail fail_;
   Owned<CUstream_st> stream_ = make_high_priority_stream();

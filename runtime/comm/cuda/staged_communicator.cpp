@@ -9,10 +9,10 @@
 namespace yoke::comm::cuda {
 namespace {
 
-class StagedCommunicator : public Communicator {
+class StagedCommunicator : public Group {
  public:
-  StagedCommunicator(Communicator& inner, bool on_device, int size, ProgressCounters& counters)
-      : inner_(inner), on_device_(on_device), size_(size), counters_(counters) {}
+  StagedCommunicator(Group& inner, bool on_device, ProgressCounters& counters)
+      : inner_(inner), on_device_(on_device), counters_(counters) {}
 
   void all_reduce(Buffer buffer, Reduction reduction, Stream stream) override {
     finish_deferred();
@@ -28,16 +28,28 @@ class StagedCommunicator : public Communicator {
 
   void all_gather(const void* mine, void* all, std::size_t bytes, Stream stream) override {
     finish_deferred();
-    auto* gathered = static_cast<char*>(reserve(bytes * (size_ + 1)));
-    copy(gathered + bytes * size_, mine, bytes, stream);
-    inner_.all_gather(gathered + bytes * size_, gathered, bytes, stream);
-    copy(all, gathered, bytes * size_, stream);
+    auto* gathered = static_cast<char*>(reserve(bytes * (size() + 1)));
+    copy(gathered + bytes * size(), mine, bytes, stream);
+    inner_.all_gather(gathered + bytes * size(), gathered, bytes, stream);
+    copy(all, gathered, bytes * size(), stream);
   }
 
   void barrier() override {
     finish_deferred();
     inner_.barrier();
   }
+
+  void exchange(Message out, Message in, Stream stream) override {
+    finish_deferred();
+    auto* sent = static_cast<char*>(reserve(out.bytes + in.bytes));
+    auto* received = sent + out.bytes;
+    copy(sent, out.data, out.bytes, stream);
+    inner_.exchange({out.peer, sent, out.bytes}, {in.peer, received, in.bytes}, stream);
+    copy(in.data, received, in.bytes, stream);
+  }
+
+  [[nodiscard]] int rank() const override { return inner_.rank(); }
+  [[nodiscard]] int size() const override { return inner_.size(); }
 
   // The all-reduce is deferred to the next blocking call. Running it now would stall the backward
   // pass until every rank has reached this point.
@@ -76,9 +88,8 @@ class StagedCommunicator : public Communicator {
     ++counters_.own;
   }
 
-  Communicator& inner_;
+  Group& inner_;
   bool on_device_;
-  int size_;
   ProgressCounters& counters_;
   Owned<void> staging_{nullptr, cudaFree};
   std::size_t capacity_ = 0;
@@ -87,9 +98,8 @@ class StagedCommunicator : public Communicator {
 
 }  // namespace
 
-std::unique_ptr<Communicator> staged(Communicator& inner, bool inner_is_on_device, int size,
-                                     ProgressCounters& counters) {
-  return std::make_unique<StagedCommunicator>(inner, inner_is_on_device, size, counters);
+std::unique_ptr<Group> staged(Group& inner, bool inner_is_on_device, ProgressCounters& counters) {
+  return std::make_unique<StagedCommunicator>(inner, inner_is_on_device, counters);
 }
 
 }  // namespace yoke::comm::cuda

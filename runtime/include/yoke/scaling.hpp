@@ -21,7 +21,7 @@ struct Range {
 /// at most one.
 Range share(std::int64_t total, int rank, int ranks);
 
-enum class OptimizerKind { sgd, adam, adamw };
+enum class OptimizerKind { sgd, adam, adamw, muon, lars };
 enum class Scaling { linear, sqrt, none };
 
 /// Returns the factor that scales a learning rate from `reference_batch`, for which it was tuned,

@@ -16,7 +16,19 @@ namespace yoke {
 /// A training step has `data` and `compute` once for each micro-batch. Then comes `exchange`, the
 /// exposed all-reduce: the part that did not overlap with the backward pass. The last phase is
 /// `update`, the optimizer step. All ranks must have the same exchanges and updates.
-enum class Phase : std::uint8_t { data, compute, exchange, update, saving, validation };
+///
+/// Ranks may differ in the last two: `transfer` is communication that is no collective, and `idle`
+/// is a wait for other ranks.
+enum class Phase : std::uint8_t {
+  data,
+  compute,
+  exchange,
+  update,
+  saving,
+  validation,
+  transfer,
+  idle
+};
 
 /// Returns the time on this node's steady clock, in seconds.
 double seconds_now();

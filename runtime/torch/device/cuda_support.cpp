@@ -44,6 +44,11 @@ class LibTorchCuda : public CudaSupport {
     return major >= 8;
   }
 
+  [[nodiscard]] std::int64_t allocated_bytes(int device) const override {
+    const auto stats = c10::cuda::CUDACachingAllocator::getDeviceStats(to_device_index(device));
+    return stats.allocated_bytes.front().current;  // The first is the sum over the pools.
+  }
+
   void synchronize() const override { c10::cuda::device_synchronize(); }
   [[nodiscard]] std::unique_ptr<CudaEvents> make_events() const override {
     return make_cuda_events();

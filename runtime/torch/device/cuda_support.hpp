@@ -48,6 +48,7 @@ class CudaSupport {
                                std::int64_t host_available) = 0;
   [[nodiscard]] virtual void* current_stream(int device) const = 0;
   [[nodiscard]] virtual bool has_bfloat16(int device) const = 0;
+  [[nodiscard]] virtual std::int64_t allocated_bytes(int device) const = 0;
   virtual void synchronize() const = 0;
   [[nodiscard]] virtual std::unique_ptr<CudaEvents> make_events() const = 0;
 };

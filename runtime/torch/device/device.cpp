@@ -9,15 +9,18 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <utility>
 #include <vector>
 
 #include "runtime/torch/device/cuda_support.hpp"
 #include "runtime/torch/device/host_memory.hpp"
+#include "runtime/torch/device/memory.hpp"
 
 namespace yoke {
 namespace {
 
 std::int64_t memory_cap = 0;
+thread_local bool on_the_host = false;
 
 struct AutocastState {
   bool enabled;
@@ -32,7 +35,7 @@ thread_local std::vector<AutocastState> outer_autocasts;
 class CappedCpuAllocator : public c10::Allocator {
  public:
   c10::DataPtr allocate(std::size_t bytes) override {
-    const auto wanted = static_cast<std::int64_t>(bytes);
+    const auto wanted = on_the_host ? 0 : static_cast<std::int64_t>(bytes);
     TORCH_CHECK_WITH(OutOfMemoryError, used + wanted <= memory_cap, "out of memory: ", wanted >> 20,
                      " MiB more would pass the limit of ", memory_cap >> 20, " MiB");
     // LibTorch wants 64-byte alignment. memalign would leave slivers that keep freed blocks from
@@ -50,6 +53,8 @@ class CappedCpuAllocator : public c10::Allocator {
     default_copy_data(to, from, bytes);
   }
 
+  static inline std::atomic<std::int64_t> used = 0;
+
  private:
   struct Header {
     void* block;
@@ -64,7 +69,6 @@ class CappedCpuAllocator : public c10::Allocator {
   }
 
   static constexpr std::size_t alignment = 64;
-  static inline std::atomic<std::int64_t> used = 0;
 };
 
 }  // namespace
@@ -108,6 +112,14 @@ c10::Device prepare_device(const World& world, std::int64_t memory_limit) {
 }
 
 std::int64_t device_memory_limit() { return memory_cap; }
+
+std::int64_t device_memory_in_use(c10::Device device) {
+  if (device.is_cuda()) return cuda_support().allocated_bytes(device.index());
+  return CappedCpuAllocator::used;
+}
+
+OnTheHost::OnTheHost(bool on) : was_on_(std::exchange(on_the_host, on)) {}
+OnTheHost::~OnTheHost() { on_the_host = was_on_; }
 
 bool has_fast_bfloat16(c10::Device device) {
   if (device.is_cuda()) return cuda_support().has_bfloat16(device.index());

@@ -9,6 +9,9 @@ namespace yoke::step {
 
 /// Scales the gradients down to a joint norm of at most `max_norm`, without waiting for the device.
 void clip_gradient_norm(const std::vector<at::Tensor>& gradients, double max_norm);
+/// Does the same for a part of some gradients, whose joint `norm` is known.
+void scale_to_norm(const std::vector<at::Tensor>& gradients, const at::Tensor& norm,
+                   double max_norm);
 
 /// Returns the name of the first tensor that holds a NaN or an infinity, or "". It waits for the
 /// tensors' device once.

@@ -22,8 +22,8 @@
 namespace yoke::step {
 namespace {
 
-/// A bucket holds a quarter of the model, within these bounds. Most of the all-reduce then overlaps
-/// the backward pass, and little time goes on starting it.
+/// By default a bucket holds a quarter of the model, within these bounds. Most of the all-reduce
+/// then overlaps the backward pass, and little time goes on starting it.
 constexpr std::int64_t smallest_bucket = 512 << 10;
 constexpr std::int64_t largest_bucket = 25 << 20;
 /// Fused kernels take their fast path only for aligned tensors.
@@ -39,6 +39,7 @@ Reducer::Reducer(World& world, std::vector<at::Tensor> parameters, bool compress
       bucket_of_(parameters_.size()) {
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
     order_.push_back(static_cast<std::int64_t>(parameters_.size() - 1 - i));
+    total_bytes_ += static_cast<std::int64_t>(parameters_[i].nbytes());
     if (!parameters_[i].requires_grad()) continue;
     auto node = torch::autograd::impl::grad_accumulator(parameters_[i]);
     const auto key = node->add_post_hook(std::make_unique<torch::autograd::utils::LambdaPostHook>(
@@ -49,6 +50,7 @@ Reducer::Reducer(World& world, std::vector<at::Tensor> parameters, bool compress
     // This also keeps the accumulator alive, which its tensor holds only weakly.
     hook_removers_.emplace_back([node, key] { node->del_post_hook(key); });
   }
+  bucket_bytes_ = std::clamp(total_bytes_ / 4, smallest_bucket, largest_bucket);
   lay_out();
 }
 
@@ -72,6 +74,7 @@ void Reducer::finish() {
   if (!buckets_.empty()) all_reduce(world_.device(), fill(buckets_.back()));
   for (const auto& bucket : buckets_) {
     if (!bucket.wire.is_same(bucket.numbers)) bucket.numbers.copy_(bucket.wire);
+    if (norms_.defined()) norms_[1].add_(bucket.numbers.dot(bucket.numbers));
     for (std::size_t i = 0; i < bucket.members.size(); ++i) {
       const auto member = bucket.members[i];
       states_[member].late = std::exchange(parameters_[member].mutable_grad(), bucket.views[i]);
@@ -90,6 +93,10 @@ void Reducer::hold_back(std::size_t index) {
   invalidate_layout();
 }
 
+void Reducer::set_bucket_bytes(std::int64_t bytes) {
+  if (std::exchange(bucket_bytes_, bytes) != bytes) invalidate_layout();
+}
+
 void Reducer::expose_gradients() {
   has_local_gradients_ = false;
   for (const auto& bucket : buckets_) {
@@ -106,11 +113,9 @@ void Reducer::invalidate_layout() {
 
 void Reducer::lay_out() {
   std::ranges::stable_partition(order_, [&](std::int64_t index) { return !held_[index]; });
-  std::int64_t total = 0;
-  for (const auto& parameter : parameters_) total += static_cast<std::int64_t>(parameter.nbytes());
-  const auto enough = std::clamp(total / 4, smallest_bucket, largest_bucket);
+  const auto enough = bucket_bytes_;
   buckets_.clear();
-  std::int64_t remaining = total;
+  std::int64_t remaining = total_bytes_;
   for (const auto index : order_) {
     const auto& parameter = parameters_[index];
     const auto takes_it = [&](const Bucket& last) {
@@ -187,6 +192,7 @@ const at::Tensor& Reducer::fill(const Bucket& bucket) {
     from.push_back(gradient.is_sparse() ? gradient.to_dense() : std::move(gradient));
   }
   if (!to.empty()) at::_foreach_copy_(to, from);
+  if (norms_.defined()) norms_[0].add_(bucket.numbers.dot(bucket.numbers));
   // Half precision has too little range to be scaled down.
   const bool widened = bucket.numbers.scalar_type() == at::kHalf;
   if (weight_ != 1 && !widened) bucket.numbers.mul_(weight_);

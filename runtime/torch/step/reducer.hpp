@@ -45,6 +45,15 @@ class Reducer {
   /// gradient waits for it. All ranks must make the same calls.
   void hold_back(std::size_t index);
 
+  /// From the next arm() on, a bucket is full at so many bytes. All ranks must give the same.
+  void set_bucket_bytes(std::int64_t bytes);
+  [[nodiscard]] std::int64_t bucket_bytes() const { return bucket_bytes_; }
+  [[nodiscard]] std::int64_t total_bytes() const { return total_bytes_; }
+
+  /// While `sums` is defined, each all-reduce adds the squared norm of this rank's gradient to its
+  /// first element, and that of the result to its second. The parameters must be float.
+  void measure_norms(at::Tensor sums) { norms_ = std::move(sums); }
+
  private:
   struct Bucket {
     std::vector<std::int64_t> members, offsets;
@@ -74,6 +83,8 @@ class Reducer {
   std::vector<std::size_t> bucket_of_;
   std::vector<GradState> states_;
   std::mutex mutex_;
+  at::Tensor norms_;
+  std::int64_t total_bytes_ = 0, bucket_bytes_ = 0;
   std::size_t started_ = 0;
   std::int64_t all_reduces_ = 0, layout_version_ = 0;
   double weight_ = 1;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <set>
 #include <vector>
 
 #include "yoke/scaling.hpp"
@@ -19,9 +20,15 @@ struct OptimizerOptions {
 };
 
 /// Updates all parameters with fused kernels. Nothing in a step waits for the device.
+///
+/// Muon and LARS treat only the weights that have several dimensions in their own way. For the
+/// rest, Muon uses Adam with the same learning rate, and LARS uses SGD.
 class Optimizer {
  public:
   Optimizer(const NamedTensors& parameters, const OptimizerOptions& options);
+  /// Muon also leaves these parameters to Adam, as it should the last layer's.
+  Optimizer(const NamedTensors& parameters, const OptimizerOptions& options,
+            const std::set<std::string>& not_for_muon);
 
   /// Returns the tensor to call backward() on: the loss, times the loss scale if there is one.
   [[nodiscard]] at::Tensor scaled(const at::Tensor& loss) const;
