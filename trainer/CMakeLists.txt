@@ -20,10 +20,11 @@ add_library(trainer_core STATIC
   data/augmenter.cpp data/bad_file_limit.cpp data/batch_decoder.cpp data/cifar.cpp
   data/dataset.cpp data/decode.cpp data/file_finder.cpp data/folder_listing.cpp
   data/foreign_formats.cpp data/history.cpp data/idx.cpp data/image_files.cpp data/image_tree.cpp
-  data/jpeg.cpp data/label_table.cpp data/labels.cpp data/layout.cpp data/listing.cpp
-  data/names.cpp data/pixel_notes.cpp data/png.cpp data/reading.cpp data/resample.cpp
-  data/sample_files.cpp data/shards.cpp data/source.cpp data/split.cpp data/split_names.cpp
-  data/stage.cpp data/table_listing.cpp data/thread_pool.cpp data/tiff.cpp data/unlabelled.cpp
+  data/jpeg.cpp data/jpeg_huffman.cpp data/label_table.cpp data/labels.cpp data/layout.cpp
+  data/listing.cpp data/names.cpp data/pixel_notes.cpp data/png.cpp data/reading.cpp
+  data/resample.cpp data/sample_files.cpp data/shards.cpp data/source.cpp data/split.cpp
+  data/split_names.cpp data/stage.cpp data/table_listing.cpp data/thread_pool.cpp data/tiff.cpp
+  data/unlabelled.cpp
   report/data_report.cpp tasks/data_history.cpp tasks/scoring_data.cpp
   exported/archive.cpp exported/fusion.cpp exported/program.cpp
   graph/layer_graph.cpp graph/plan.cpp
@@ -33,12 +34,14 @@ add_library(trainer_core STATIC
   tasks/batch_size.cpp tasks/previous_run.cpp tasks/training_data.cpp
   tasks/weight_names.cpp)
 set_source_files_properties(data/resample.cpp PROPERTIES COMPILE_OPTIONS -O3)
+# libjpeg's internal header defines macros with common names.
+set_source_files_properties(data/jpeg_huffman.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # GCC misreads <regex> under the sanitizers.
 set_source_files_properties(report/csv.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_link_libraries(trainer_core
   PUBLIC trainer_options trainer_kernels
-  PRIVATE yoke_base yoke_csv nlohmann_json::nlohmann_json PkgConfig::codecs
+  PRIVATE yoke_base yoke_csv Boost::headers nlohmann_json::nlohmann_json PkgConfig::codecs
     ZLIB::ZLIB Threads::Threads)
 pkg_check_modules(stb IMPORTED_TARGET stb)
 if(stb_FOUND)

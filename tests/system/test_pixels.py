@@ -109,6 +109,12 @@ AS_PILLOW = {
     },
     "progressive.jpg": saved("RGB", "JPEG", progressive=True),
     "restarts.jpg": saved("RGB", "JPEG", restart_marker_rows=1),
+    "many restarts.jpg": saved("RGB", "JPEG", subsampling="4:4:4", restart_marker_blocks=1),
+    "padded marker.jpg": saved("RGB", "JPEG")[:-1] + b"\xff\xd9",
+    **{
+        f"quality {quality}.jpg": saved("RGB", "JPEG", quality=quality, optimize=True)
+        for quality in (1, 100)
+    },
     "grey.jpg": saved("L", "JPEG"),
     "rgb.jpg": saved("RGB", "JPEG", keep_rgb=True),
     "profile.jpg": saved("RGB", "JPEG", icc_profile=PROFILE),

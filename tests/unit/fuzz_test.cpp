@@ -15,6 +15,8 @@
 #include "tools/scale/spreadsheet.hpp"
 #include "trainer/cli/options.hpp"
 #include "trainer/data/arrays.hpp"
+#include "trainer/data/image.hpp"
+#include "trainer/data/jpeg_huffman.hpp"
 #include "trainer/data/shards.hpp"
 #include "trainer/data/table_listing.hpp"
 #include "trainer/exported/archive.hpp"
@@ -124,6 +126,28 @@ TEST_CASE("fuzz: IDX") {
   fuzz(labels, [&](const auto& input) { read(images, input); });
   fuzz(images, [&](const auto& input) { read(gzipped(input, scratch), labels); });
   fuzz(gzipped(images, scratch), [&](const auto& input) { read(input, labels); });
+}
+
+TEST_CASE("fuzz: the fast Huffman decoder agrees with libjpeg's, or gives way to it") {
+  using trainer::Huffman;
+  const auto outcome = [](const std::string& file, Huffman huffman) -> std::string {
+    try {
+      const auto image = trainer::decode_jpeg(file, 1 << 16, huffman);
+      return {image.rgb.begin(), image.rgb.end()};
+    } catch (const std::runtime_error& error) {
+      return error.what();
+    } catch (const trainer::IrregularJpeg&) {
+      throw std::invalid_argument("irregular");
+    }
+  };
+  for (const std::string name : {"standard-tables.jpg", "restarts.jpg"}) {
+    const auto file = read_file(YOKE_FIXTURES "/jpeg/" + name).value_or("");
+    fuzz(file, [&](const auto& input) {
+      const auto fast = outcome(input, Huffman::fast);
+      REQUIRE((fast == outcome(input, Huffman::of_libjpeg)));
+      if (fast.size() != 75 * 43 * 3) throw std::invalid_argument(fast);
+    });
+  }
 }
 
 TEST_CASE("fuzz: an exported model") {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "trainer/data/image.hpp"
+#include "trainer/data/jpeg_huffman.hpp"
 
 namespace yoke::trainer {
 namespace {
@@ -89,7 +90,11 @@ void check_pixel_count(std::int64_t width, std::int64_t height) {
 Image decode_image(std::string_view file, int least_side) {
   switch (detect_image_format(file)) {
     case ImageFormat::jpeg:
-      return decode_jpeg(file, least_side);
+      try {
+        return decode_jpeg(file, least_side, Huffman::fast);
+      } catch (const IrregularJpeg&) {
+        return decode_jpeg(file, least_side, Huffman::of_libjpeg);
+      }
     case ImageFormat::png:
       return decode_png(file);
     case ImageFormat::webp:

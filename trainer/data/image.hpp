@@ -34,7 +34,9 @@ bool is_image(std::string_view start);
 Image decode_image(std::string_view file, int least_side);
 
 // These are the helpers of decode_image().
-Image decode_jpeg(std::string_view file, int least_side);
+enum class Huffman { fast, of_libjpeg };
+/// With Huffman::fast, it may throw IrregularJpeg.
+Image decode_jpeg(std::string_view file, int least_side, Huffman huffman);
 Image decode_png(std::string_view file);
 Image decode_bmp_or_gif(std::string_view file);
 Image decode_tiff(std::string_view file);

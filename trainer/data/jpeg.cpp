@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "trainer/data/image.hpp"
+#include "trainer/data/jpeg_huffman.hpp"
 
 // jpeglib.h must come after <cstdio> and before jerror.h.
 #include <jerror.h>
@@ -74,7 +75,7 @@ void cmyk_to_rgb(std::vector<std::uint8_t>& pixels) {
 
 }  // namespace
 
-Image decode_jpeg(std::string_view file, int least_side) {
+Image decode_jpeg(std::string_view file, int least_side, Huffman huffman) {
   JpegDecoder decoder;
   auto& jpeg = decoder.jpeg;
   jpeg_mem_src(&jpeg, reinterpret_cast<const unsigned char*>(file.data()), file.size());
@@ -94,6 +95,7 @@ Image decode_jpeg(std::string_view file, int least_side) {
   jpeg.do_fancy_upsampling =
       4 * side < 5 * least_side * static_cast<int>(jpeg.scale_denom) ? TRUE : FALSE;
   jpeg_start_decompress(&jpeg);
+  const auto replacement = huffman == Huffman::fast ? replace_huffman_decoder(jpeg) : nullptr;
 
   const std::size_t stride = std::size_t{jpeg.output_width} * jpeg.output_components;
   Image image{static_cast<int>(jpeg.output_width), static_cast<int>(jpeg.output_height),
