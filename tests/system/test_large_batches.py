@@ -50,8 +50,9 @@ def test_muon_agrees_with_pytorchs(shell, start, monkeypatch):
     def optimizers(weights):
         hidden = [weights["fc1.weight"], weights["fc2.weight"]]
         rest = [each for name, each in weights.items() if name.endswith(("bias", "3.weight"))]
-        options = {"weight_decay": 5, "momentum": 0.9, "adjust_lr_fn": "match_rms_adamw"}
-        return [torch.optim.Muon(hidden, 0.002, **options), torch.optim.Adam(rest, 0.002)]
+        options = {"weight_decay": 5, "momentum": 0.8, "adjust_lr_fn": "match_rms_adamw"}
+        adam = torch.optim.Adam(rest, 0.002, betas=(0.8, 0.999))
+        return [torch.optim.Muon(hidden, 0.002, **options), adam]
 
     result = shell.train(f"{WHOLE} --optimizer muon --lr 0.002 --weight-decay 5", 3).summary
     assert digest(result)

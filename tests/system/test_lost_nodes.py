@@ -79,7 +79,9 @@ def seconds_until_training_on(nodes):
     wait_until(lambda: hosts() == nodes or Path("status").exists(), 60)
     assert hosts() == nodes, Path("job.err").read_text()
     wait_until(lambda: len(metrics()) > summary()["resumed_from_step"], 30)
-    return time.monotonic() - begun
+    seconds = time.monotonic() - begun
+    print(f"training goes on after {seconds:.1f} s, on {nodes}")
+    return seconds
 
 
 def test_the_run_goes_on_with_fewer_nodes_and_a_requeue_grows_it_again(cluster):

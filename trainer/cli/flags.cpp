@@ -72,7 +72,8 @@ constexpr auto known_flags = std::to_array<FlagDefinition>({
     {"optimizer", "NAME", refused,
      "the optimizer: sgd (default), adam, adamw (default for an exported model), or for large "
      "batches muon or lars"},
-    {"momentum", "X", applied, "the momentum, or Adam's beta1 (default 0.9)"},
+    {"momentum", "X", applied,
+     "the momentum, or Adam's beta1 (default 0.9, or 0.8 for mlp with Muon)"},
     {"nesterov", "", applied, "use Nesterov momentum with SGD, Muon or LARS"},
     {"weight-decay", "X", applied,
      "the weight decay, which is not applied to biases and batch norm"},

@@ -100,11 +100,11 @@ Settings basic_settings(const Options& options, const Recipe& recipe) {
   Settings settings;
   settings.model = model_name(options);
   settings.optimizer = options.optimizer.value_or(recipe.optimizer);
-  settings.momentum = options.momentum.value_or(0.9);
+  const bool is_muon = settings.optimizer == OptimizerKind::muon;
+  settings.momentum = options.momentum.value_or(is_muon ? recipe.large_batch.muon_momentum : 0.9);
   const bool is_adam =
       settings.optimizer == OptimizerKind::adam || settings.optimizer == OptimizerKind::adamw;
-  settings.nesterov = !is_adam && options.nesterov.value_or(
-                                      recipe.nesterov || settings.optimizer == OptimizerKind::muon);
+  settings.nesterov = !is_adam && options.nesterov.value_or(recipe.nesterov || is_muon);
   if (options.nesterov.value_or(false) && (!settings.nesterov || settings.momentum == 0)) {
     throw std::invalid_argument(
         "--nesterov needs --optimizer sgd, muon or lars, and a --momentum above 0");

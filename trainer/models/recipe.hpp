@@ -13,6 +13,8 @@ namespace yoke::trainer {
 struct LargeBatchRecipe {
   double muon_learning_rate = 1e-3;
   double muon_weight_decay = 0.1;
+  /// A run of a few dozen training steps needs a shorter memory.
+  double muon_momentum = 0.9;
   std::int64_t muon_safe_batch = 4096;
   double lars_learning_rate = 2;
   /// Only biases feel this norm. Without batch norm, they cannot bear LARS's learning rate.
