@@ -134,7 +134,12 @@ void RunController::end_batches() {
 
 void RunController::log_metric(std::int64_t step, const std::string& name, double value) {
   if (step == recorded_step_) return checkpointer_.folder().add_metric(name, value);
-  metrics_of_later_steps_[step].emplace(name, value);
+  metrics_of_later_steps_[step].emplace_back(name, value);
+}
+
+void RunController::log_score(const Score& score) {
+  release_held_step();
+  write_or_fail([&] { checkpointer_.folder().add_score(score); });
 }
 
 bool RunController::end_epoch() {
@@ -179,17 +184,26 @@ void RunController::record_steps(std::span<const double> totals) {
   if (diverged_at && !must_stop_for_loss()) diverged_at.reset();
   const auto report = steps_.commit(totals, state_, diverged_at);
   for (const auto& step : report.steps) {
-    checkpointer_.folder().add_step(step);
+    release_held_step();
+    held_step_ = step;
     learning_rate_ = step.rate;
-    recorded_step_ = step.step;
-    if (const auto logged = metrics_of_later_steps_.extract(step.step)) {
-      for (const auto& [name, value] : logged.mapped()) log_metric(step.step, name, value);
-    }
   }
   diverged_ = diverged_at.has_value();
+  if (diverged_) release_held_step();
   flush();
   model_.on_interval(report);
   if (diverged_) diverge("the loss");
+}
+
+/// The next flush() writes its line.
+void RunController::release_held_step() {
+  const auto step = std::exchange(held_step_, std::nullopt);
+  if (!step) return;
+  checkpointer_.folder().add_step(*step);
+  recorded_step_ = step->step;
+  if (const auto logged = metrics_of_later_steps_.extract(step->step)) {
+    for (const auto& [name, value] : logged.mapped()) log_metric(step->step, name, value);
+  }
 }
 
 bool RunController::must_stop_for_loss() {
@@ -216,7 +230,8 @@ void RunController::flush() {
   write_or_fail([&] { checkpointer_.folder().flush(); });
 }
 
-void RunController::write_or_fail(const std::function<void()>& work) {
+/// Returns the message that `work` throws on rank 0, or "".
+std::string RunController::failure_of(const std::function<void()>& work) {
   std::string failure;
   try {
     work();
@@ -224,13 +239,19 @@ void RunController::write_or_fail(const std::function<void()>& work) {
     if (world_.rank() != 0) throw;
     failure = error.what();
   }
-  failure = world_.broadcast(std::move(failure));
-  if (!failure.empty()) fail(failure, 1);
+  return world_.broadcast(std::move(failure));
+}
+
+void RunController::write_or_fail(const std::function<void()>& work) {
+  if (const auto failure = failure_of(work); !failure.empty()) fail(failure, 1);
 }
 
 // The cause is printed first, since the save may fail too.
 void RunController::fail(const std::string& message, int status) {
   world_.say(message);
+  release_held_step();
+  const auto unwritten = failure_of([&] { checkpointer_.folder().flush(); });
+  if (!unwritten.empty() && unwritten != message) world_.say("warning: " + unwritten);
   if (!diverged_ && !accumulating_ && save_if_sound(/*wait=*/true).empty()) {
     model_.say(fmt::format("saved  step {}", state_.step));
   }
@@ -255,6 +276,8 @@ void RunController::save_or_stop_if_due() {
 }
 
 void RunController::save(bool wait) {
+  release_held_step();
+  flush();  // A run that resumes from the checkpoint must find a line for each of its steps.
   const auto ruined = save_if_sound(wait);
   if (!ruined.empty()) diverge("parameter " + ruined);
   flush();  // The save may have found that the folder is no longer this run's.

@@ -27,6 +27,8 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "runtime/training/checkpointer.hpp"
 #include "runtime/training/run_spec.hpp"
@@ -65,6 +67,8 @@ class RunController {
   /// Adds a validation metric to those of a training step, which is the last or the one at hand. It
   /// is not collective.
   void log_metric(std::int64_t step, const std::string& name, double value);
+  /// Adds a validation score to the metrics of the last training step, and writes them.
+  void log_score(const Score& score);
 
   /// Follows the validation. Returns false if the run is finished.
   bool end_epoch();
@@ -102,8 +106,10 @@ class RunController {
   void begin_interval();
   bool end_interval();
   void record_steps(std::span<const double> totals);
+  void release_held_step();
   bool must_stop_for_loss();
   [[noreturn]] void diverge(const std::string& what);
+  std::string failure_of(const std::function<void()>& work);
   [[noreturn]] void end_as_failed(const std::string& cause, int status);
 
   void save_or_stop_if_due();
@@ -131,8 +137,12 @@ class RunController {
   std::int64_t last_step_ = 0;
   std::int64_t batches_ = 0;
   std::int64_t own_samples_ = 0;
+
   std::int64_t recorded_step_ = first_step_;  ///< The metrics have a line for each up to this.
-  std::map<std::int64_t, std::map<std::string, double>> metrics_of_later_steps_;
+  /// A validation may still add to the newest step's line, and a reader that follows the file would
+  /// get that line in two pieces. So it waits for its score, the next step or a checkpoint.
+  std::optional<StepRecord> held_step_;
+  std::map<std::int64_t, std::vector<std::pair<std::string, double>>> metrics_of_later_steps_;
 
   /// The time and the samples seen at the end of the first interval, which is slow to begin.
   std::optional<std::pair<double, std::int64_t>> warmed_up_;

@@ -249,7 +249,12 @@ def summary(folder="run"):
 
 def metrics(folder="run"):
     path = Path(folder, "metrics.jsonl")
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+    if not path.exists():
+        return []
+    # A resumed run cuts the file or extends its last line, so two reads may not fit together.
+    with path.open("rb", buffering=0) as file:
+        text = file.read(os.fstat(file.fileno()).st_size)
+    return [json.loads(line) for line in text.split(b"\n")[:-1]]
 
 
 def digest(result):

@@ -36,6 +36,21 @@ def test_a_resume_keeps_every_line_of_the_metrics_that_it_does_not_repeat(shell)
     assert path.read_text().splitlines() == [*lines, "a note", *unbroken[12:]]
 
 
+def test_a_reader_that_follows_the_metrics_gets_each_line_whole(shell):
+    flags = "--model mlp --data synthetic:1x28x28:10:8192 --val-fraction 0.5 --epochs 8"
+    running = shell.start(f"{TWO_RANKS} trainer {flags} --checkpoint-every 16 --out run")
+    path = Path("run/metrics.jsonl")
+    wait_until(path.exists)
+    with path.open("rb", buffering=0) as file:
+        followed = b""
+        while running.child.poll() is None:
+            followed += file.read()
+            time.sleep(0.001)
+        followed += file.read()
+    running.wait()
+    assert followed == path.read_bytes() and followed.count(b'"eval"') == 8
+
+
 @pytest.mark.parametrize("change", [os.remove, lambda path: os.truncate(path, 0)])
 def test_a_run_goes_on_without_its_log_and_its_lock_file(shell, change):
     running = training(shell, f"exec {TWO_RANKS} trainer {ENDLESS} --out run")

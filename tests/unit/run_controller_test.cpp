@@ -76,6 +76,11 @@ class ScriptedFront : private RunCallbacks {
       if (std::ranges::count(wishes, "stop") > 0) run.stop_validation();
     }
     say("validated step " + std::to_string(state_.step));
+    const auto metrics = checkpointer_.path() / "metrics.jsonl";
+    const auto before = read_file(metrics).value_or("");
+    run.log_metric(state_.step, "step", static_cast<double>(state_.step));
+    run.log_score({.correct = state_.step, .total = 100});
+    if (!read_file(metrics).value_or("").starts_with(before)) say("rewrote a line");
   }
 
   void begin_interval() override {}
@@ -177,6 +182,14 @@ TEST_CASE("controller: a run goes through its epochs, and is finished once") {
   CHECK_THAT(run.start(script),
              contains("finished already, after 6 steps") && contains("add epochs"));
   CHECK(run.file("summary.json") == before);
+}
+
+TEST_CASE("controller: a step's line is written once, with its validation") {
+  ScriptedRun run;
+  CHECK_THAT(run.start(GENERATE(Script{}, saving_every_step(), as_library())),
+             !contains("rewrote a line"));
+  CHECK(run.metric("val_step") == json{nullptr, nullptr, 3, nullptr, nullptr, 6});
+  CHECK(run.metric("eval")[2]["correct"] == 3);
 }
 
 TEST_CASE("controller: the short batch weighs in the epoch's loss as the policy says") {

@@ -119,10 +119,8 @@ class TrainingLoop : private training::RunCallbacks {
     } else if (train_.position == job_.epoch_size()) {
       ++state_.epochs_since_best;
     }
-    controller_.write_or_fail([&] {
-      if (result.score.total > 0) job_.checkpointer.folder().add_score(result.score);
-      logger_->log_validation(job_.data.eval.size());
-    });
+    if (score.total > 0) controller_.log_score(score);
+    controller_.write_or_fail([&] { logger_->log_validation(job_.data.eval.size()); });
     if (is_best && job_.checkpointer.find_non_finite_parameter(*this).empty()) {
       job_.checkpointer.folder().write(best_file, gather_model_file());
     }
