@@ -7,7 +7,6 @@ the GIL for that. If it falls silent, the watcher has faulthandler write the sta
 import faulthandler
 import os
 import random
-import sys
 import time
 from _thread import LockType, get_ident, get_native_id
 from collections import Counter
@@ -16,7 +15,7 @@ from typing import Any
 from . import recorder
 from .counting import Counts
 from .link import Link
-from .stacks import Frame, fatal_exception, stack_of
+from .stacks import Frame, current_frames, fatal_exception, stack_of
 
 SAMPLE_PERIOD = 1 / 15
 BEAT_PERIOD = 0.5
@@ -62,7 +61,7 @@ class Sampler:
         self.frames: Counter[tuple[int, Frame]] = Counter()
 
     def sample(self) -> None:
-        stack = stack_of(sys._current_frames().get(MAIN_THREAD))
+        stack = stack_of(current_frames().get(MAIN_THREAD))
         enqueued, unfinished, self.on_gpu = recorder.counters()
         activity = activity_of(stack)
         waiting = unfinished or bool(blocking_call(stack))
@@ -99,7 +98,7 @@ class Sampler:
         }
 
     def snapshot(self) -> dict[str, Any]:
-        stacks = {thread: stack_of(frame) for thread, frame in sys._current_frames().items()}
+        stacks = {thread: stack_of(frame) for thread, frame in current_frames().items()}
         main = stacks.pop(MAIN_THREAD, [])
         collective = recorder.oldest_unfinished()
         if not collective and (function := blocking_call(main)):

@@ -1,15 +1,39 @@
 """Reads Python stacks. A stack is a list of frames, with the outermost first."""
 
+import gc
+import operator
 import os
 import sys
 import traceback
+from functools import partial
 from types import FrameType
-from typing import Any, Optional
+from typing import Any, Callable, Optional
 
 from . import recorder
 
 Frame = tuple[str, int, str]  # the file, the line and the function
 OWN_FOLDER = os.path.dirname(__file__)
+
+
+def without_collection(call: Callable[[], Any]) -> Any:
+    """Makes a built-in call that creates an object for another thread's frame.
+
+    Python 3.11 may collect garbage in the middle of such a call. If a finalizer then releases the
+    GIL, the other thread can return from that frame, and the process crashes.
+    """
+    if sys.version_info[:2] != (3, 11) or not gc.isenabled():
+        return call()
+    try:
+        # No bytecode runs between the three, so no other thread or fork sees the collector off.
+        return list(map(operator.call, (gc.disable, call, gc.enable)))[1]
+    except Exception:
+        gc.enable()
+        raise
+
+
+def current_frames() -> dict[int, FrameType]:
+    frames: dict[int, FrameType] = without_collection(sys._current_frames)
+    return frames
 
 
 def stack_of(frame: Optional[FrameType]) -> list[Frame]:
@@ -18,7 +42,7 @@ def stack_of(frame: Optional[FrameType]) -> list[Frame]:
         code = frame.f_code
         if not code.co_filename.startswith(OWN_FOLDER):
             stack.append((code.co_filename, frame.f_lineno or 0, code.co_name))
-        frame = frame.f_back
+        frame = without_collection(partial(getattr, frame, "f_back"))
     return stack[::-1]
 
 
