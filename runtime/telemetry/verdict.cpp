@@ -144,8 +144,8 @@ bool most_ranks_have_busy_cores(const Evidence& evidence) {
 }
 
 /// Whatever keeps a rank from running comes first, because it also looks like a slow link, slow
-/// loading or a straggler. A small batch comes last, because a larger one helps only once the other
-/// causes are gone.
+/// loading or a straggler. A larger batch helps only once the other causes are gone, except that it
+/// speeds up a straggler as well.
 Finding main_finding(const Evidence& evidence) {
   if (auto paused = suspension(evidence); paused.loss >= notable_loss) {
     paused.what = "a suspension: " + paused.what;
@@ -158,7 +158,8 @@ Finding main_finding(const Evidence& evidence) {
   const bool has_cause = largest.loss >= notable_loss;
   // A straggler's finding mentions its busy cores, and has the better cure if the others' are free.
   if (has_cause && largest.cause == "slow_rank" && !most_ranks_have_busy_cores(evidence)) {
-    return largest;
+    auto small = small_batch(evidence);
+    return small.loss > largest.loss ? small : largest;
   }
   auto busy = busiest_cores(evidence);
   if (busy.loss >= notable_contention ||

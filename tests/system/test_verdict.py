@@ -148,6 +148,12 @@ def test_a_batch_that_is_too_small(shell):
     assert done.cause == "small_batch" and "--batch-per-gpu 32 would be" in done.out
 
 
+def test_a_straggler_does_not_hide_a_small_batch_that_costs_more(shell):
+    hog(shell, SECOND, 1)
+    done = train(shell, "--model mlp --batch-per-gpu 4 --steps 2500")
+    assert done.cause == "small_batch"
+
+
 def test_ranks_that_share_cores(shell):
     assert train(shell, f"{SEPCNN} --batch-per-gpu 32 --steps 30", ranks=4).cause == "shared_cores"
 

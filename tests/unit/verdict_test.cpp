@@ -18,5 +18,18 @@ TEST_CASE("a straggler with a busy core is named only if the other ranks' cores 
   CHECK(judge(evidence).cause == "busy_cores");
 }
 
+TEST_CASE("of a straggler and a small batch, the one that costs more is named") {
+  Evidence evidence{.members = {{0, "n1", "", {0}}, {0, "n1", "", {1}}},
+                    .ranks = {{.time = {.compute = 1, .waiting = 2}, .samples = 1280},
+                              {.time = {.compute = 3}, .samples = 1280}},
+                    .steps = 40,
+                    .slow_ranks = {1},
+                    .interference = {{}, {}}};
+  evidence.workload.larger_batch = {{.per_rank = 256, .speed_up = 6}};
+  CHECK(judge(evidence).cause == "small_batch");
+  evidence.workload.larger_batch->speed_up = 2.5;
+  CHECK(judge(evidence).cause == "slow_rank");
+}
+
 }  // namespace
 }  // namespace yoke::telemetry

@@ -53,7 +53,8 @@ class SynchronousDriver final : public Driver {
 
   void measure_for_verdict(Telemetry& telemetry) override {
     const auto local_batch = std::min(sharding_.largest(), job_.epoch_size());
-    if (local_batch > settings_.micro_batch || telemetry.verdict().cause != "none") return;
+    const auto cause = telemetry.verdict().cause;
+    if (local_batch > settings_.micro_batch || (cause != "none" && cause != "slow_rank")) return;
     world_.progress("trying a larger batch", train_.step);
     const auto most = std::min(job_.recipe.safe_batch, job_.epoch_size()) / world_.size();
     const auto probe = std::bind_front(&Classifier::probe_batch, &classifier_);
