@@ -35,6 +35,11 @@ bool is_step_option(const std::string& name) {
   return std::ranges::any_of(step_options, [&](auto& option) { return name == option.name; });
 }
 
+bool yrun_option_takes_value(const std::string& name) {
+  return is_step_option(name) || name == "yoke-ranks-per-gpu" || name == "yoke-max-restarts" ||
+         name == "yoke-stop-timeout" || name == "yoke-min-nodes";
+}
+
 void apply_step_option(const Option& option, StageSettings& settings) {
   if (option.name == "yoke-gpus-per-rank") settings.gpus_per_rank = gpus_in(option);
   if (option.name == "yoke-stall") settings.stall = seconds_in(option);

@@ -24,6 +24,9 @@ inline constexpr std::array<StepOption, 5> step_options{{
 
 bool is_step_option(const std::string& name);
 
+/// Returns whether one of yrun's own options takes a value. That includes `step_options`.
+bool yrun_option_takes_value(const std::string& name);
+
 /// Applies one of `step_options`. Throws std::invalid_argument for a bad value.
 void apply_step_option(const Option& option, StageSettings& settings);
 

@@ -11,6 +11,7 @@
 #include <map>
 #include <set>
 
+#include "base/lost_contact.hpp"
 #include "base/text.hpp"
 #include "launcher/watch/stacks.hpp"
 #include "launcher/watch/tree.hpp"
@@ -273,7 +274,7 @@ std::string describe_odd_shape(const Ranks& ranks) {
 }
 
 std::string describe_silent_node(const std::string& node, std::chrono::duration<double> time) {
-  return fmt::format("node {} is frozen or cut off, and has not been heard for {:.0f} s", node,
+  return fmt::format("node {} {}, and has not been heard for {:.0f} s", node, is_cut_off,
                      time.count());
 }
 

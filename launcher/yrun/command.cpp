@@ -34,11 +34,6 @@ std::string full_name(const std::string& typed) {
   return matches.front();
 }
 
-bool takes_value(const std::string& name) {
-  return slurm::is_step_option(name) || name == "yoke-ranks-per-gpu" ||
-         name == "yoke-max-restarts" || name == "yoke-stop-timeout" || name == "yoke-min-nodes";
-}
-
 int number(const slurm::Option& option, int least, int most) {
   const auto value = to_count(option.value);
   if (!value || *value < least || *value > most) {
@@ -59,7 +54,7 @@ void apply(slurm::Option option, Invocation& invocation) {
     invocation.step_options.push_back("--" + option.name + '=' + option.value);
     return slurm::apply_step_option(option, invocation.settings);
   }
-  if (!takes_value(option.name) && !option.value.empty()) {
+  if (!slurm::yrun_option_takes_value(option.name) && !option.value.empty()) {
     throw std::invalid_argument(
         fmt::format("--{} takes no value, and was given '{}'", option.name, option.value));
   }
@@ -106,7 +101,8 @@ Invocation parse_invocation(const Words& arguments, const Environment& environme
   Invocation invocation;
   invocation.settings.watch = true;
   invocation.srun = slurm::parse_srun(arguments, [&](const std::string& word) {
-    if (word.starts_with("--yoke-")) return takes_value(full_name(word.substr(2)));
+    if (word.starts_with("--yoke-"))
+      return slurm::yrun_option_takes_value(full_name(word.substr(2)));
     return word != "--yoke" && srun_takes_value(word);
   });
   const auto is_own = [](const slurm::Option& option) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "base/lost_contact.hpp"
 #include "base/text.hpp"
 
 namespace yoke::launcher {
@@ -36,8 +37,7 @@ void set_option(slurm::SrunCommand& command, const std::string& name, const std:
 // The runtime's monitor names a rank and its node, and the watch names a node.
 std::optional<std::string> lost_node_in(const std::string& lines) {
   for (const auto& line : split(lines, '\n')) {
-    if (line.find(" has died or lost its connection") == std::string::npos &&
-        line.find(" is frozen or cut off") == std::string::npos) {
+    if (line.find(has_died) == std::string::npos && line.find(is_cut_off) == std::string::npos) {
       continue;
     }
     if (auto node = word_after(line, ": node "); !node.empty()) return node;

@@ -19,6 +19,7 @@
 #include <future>
 #include <utility>
 
+#include "base/lost_contact.hpp"
 #include "base/process.hpp"
 #include "runtime/health/stop_signals.hpp"
 #include "yoke/communicator.hpp"
@@ -123,13 +124,13 @@ void Monitor::check_neighbour(Neighbour& neighbour) {
   // Its last heartbeat may still be on the way, and say that it left in good order.
   if (neighbour.lost_at && trusted &&
       Clock::now() > *neighbour.lost_at + (first_to_speak ? 100ms : 1500ms)) {
-    end_job(neighbour.last, "has died or lost its connection");
+    end_job(neighbour.last, has_died);
   }
   if (neighbour.detector.check() == FailureDetector::Finding::frozen) {
     if (!first_to_speak) listen_for(1500ms);
     if (neighbours_.front().last.state == State::failed) exit();
     end_job(neighbour.last,
-            fmt::format("is frozen or cut off: nothing heard for {} s", setup_.silence.count()));
+            fmt::format("{}: nothing heard for {} s", is_cut_off, setup_.silence.count()));
   }
 }
 

@@ -123,6 +123,7 @@ def test_the_doctor_does_not_judge_what_it_could_not_read(slurm):
         ("--gpus 1,2", "no program"),
         ("--gpus 1,2 -- trainer --out run", "fresh folder"),
         ("--gpus 1,2 --gres=gpu:4 -- trainer", "leave out --gres"),
+        ("--gpus 1,2 --yoke-stop-timeout 9 --gres=gpu:4 -- trainer", "leave out --gres"),
         ("--gpus 1,2 --min-efficiency 75 -- trainer", "0.75"),
         ("-- trainer", "either --gpus"),
     ],

@@ -101,8 +101,7 @@ void validate_plan(const TrialPlan& plan) {
   auto command = plan.srun_options;
   command.emplace_back("program");
   const auto takes_value = [](const std::string& word) {
-    return word == "--yoke-ranks-per-gpu" || word == "--yoke-max-restarts" ||
-           word == "--yoke-min-nodes" || slurm::is_step_option(word.substr(2));
+    return slurm::yrun_option_takes_value(word.substr(2));
   };
   for (const auto& [name, value, words] : slurm::parse_srun(command, takes_value).options) {
     if (name == "ntasks" || name == "gpus" || name == "gpus-per-task" ||

@@ -35,9 +35,7 @@ at::Tensor of_each_rank(const TrainingJob& job, const at::Tensor& statistics) {
 }
 
 std::int64_t own_row(const TrainingJob& job) {
-  if (!job.stage) return job.world.rank();
-  const auto ranks = pipeline::ranks_by_place(job.world.members());
-  return std::ranges::find(ranks, job.world.rank()) - ranks.begin();
+  return job.stage ? job.stage->place() : job.world.rank();
 }
 
 void restore_named(const NamedTensors& tensors, const NamedTensors& stored) {

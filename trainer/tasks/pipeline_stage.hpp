@@ -21,6 +21,8 @@ class PipelineStage {
                 const kernels::KernelSet& kernels, pipeline::Placement placement);
 
   [[nodiscard]] bool is_first() const { return stage_ == 0; }
+  /// Returns this rank's index in ranks_by_place().
+  [[nodiscard]] int place() const { return replica_ * stages_ + stage_; }
   /// Returns what this replica takes of a batch: the shards of as many ranks as it has.
   [[nodiscard]] Range shard(std::int64_t batch) const;
 

@@ -113,14 +113,13 @@ void Reducer::invalidate_layout() {
 
 void Reducer::lay_out() {
   std::ranges::stable_partition(order_, [&](std::int64_t index) { return !held_[index]; });
-  const auto enough = bucket_bytes_;
   buckets_.clear();
   std::int64_t remaining = total_bytes_;
   for (const auto index : order_) {
     const auto& parameter = parameters_[index];
     const auto takes_it = [&](const Bucket& last) {
-      const bool full =
-          last.elements * parameter.element_size() >= enough && remaining > enough / 16;
+      const bool full = last.elements * parameter.element_size() >= bucket_bytes_ &&
+                        remaining > bucket_bytes_ / 16;
       return !full && last.held == held_[index] &&
              parameters_[last.members[0]].dtype() == parameter.dtype();
     };
