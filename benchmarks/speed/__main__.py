@@ -11,7 +11,18 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import exported, growth, kernels, library, parts, shards, strategies, training, watch
+from . import (
+    exported,
+    growth,
+    kernels,
+    library,
+    lost_node,
+    parts,
+    shards,
+    strategies,
+    training,
+    watch,
+)
 from .results import HEADER, Comparison
 from .runs import Bench, Failed
 
@@ -29,7 +40,7 @@ ON_CPUS: list[Suite] = [
     *(kernels.kernels, exported.exported, library.python, library.library),
     *(parts.all_reduce, parts.loader, shards.shards, parts.plugin),
     *(growth.ranks, growth.link, growth.data),
-    *(strategies.asynchronous, strategies.local, strategies.pipeline),
+    *(strategies.asynchronous, strategies.local, strategies.pipeline, lost_node.lost_node),
     *(watch.watch, watch.watch_growth),
 ]
 ON_A_GPU: list[Suite] = [

@@ -100,6 +100,7 @@ def cluster(*options: str, nodes: int = 1) -> Iterator[dict[str, str]]:
         f"--nodes={nodes}",
         "--quiet",
         "--exclusive",
+        "--no-kill",
         "--gres=gpu:2",
         "sh",
         "-c",
