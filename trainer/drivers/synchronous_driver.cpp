@@ -94,7 +94,7 @@ class SynchronousDriver final : public Driver {
     step.micro_batches = micro_batches_.front();
     micro_batches_.pop_front();
     const bool is_full = batch == settings_.global_batch && sharding_.smallest() > 0;
-    step.regular = is_full && fits_a_graph();
+    step.regular = is_full && may_replay();
     if (measures_noise_) {
       const bool measures = is_full && (may_replay() || train_.step % steps_between_norms == 0);
       reducer_->measure_norms(measures ? norms_ : at::Tensor());
@@ -117,8 +117,10 @@ class SynchronousDriver final : public Driver {
     return sharding_.largest() <= most_micro_batches_in_graph * settings_.micro_batch;
   }
 
+  /// All ranks have the same answer. It changes with a failed capture, and with --balance.
   [[nodiscard]] bool may_replay() const {
-    return classifier_.graph_runner() != nullptr && fits_a_graph() && !graph_lost_;
+    const auto* runner = classifier_.graph_runner();
+    return runner != nullptr && runner->failure().empty() && fits_a_graph();
   }
 
   void drop_graph() {
@@ -191,15 +193,14 @@ class SynchronousDriver final : public Driver {
   /// Says once that the training steps have no CUDA graph, although they could have had one.
   void check_graph() {
     const auto* runner = classifier_.graph_runner();
-    if (runner == nullptr || graph_lost_) return;
+    if (runner == nullptr || may_replay() || has_said_no_graph_) return;
     const auto& failure = runner->failure();
     // A step accumulates for lack of memory, so even --cuda-graph on lets it do without a graph.
     const bool accumulates = sharding_.largest() > settings_.micro_batch;
     if (!failure.empty() && job_.options.cuda_graph.value_or(false) && !accumulates) {
       controller_.fail(failure + ". Use --cuda-graph auto or off", 1);
     }
-    graph_lost_ = !failure.empty() || !fits_a_graph();
-    if (!graph_lost_) return;
+    has_said_no_graph_ = true;
     job_.console.say(failure.empty()
                          ? fmt::format("graph  none while a rank's step has over {} micro-batches",
                                        most_micro_batches_in_graph)
@@ -213,7 +214,7 @@ class SynchronousDriver final : public Driver {
   const step::WeightSync* weight_sync_ = classifier_.weight_sync();
   LargerBatchTrial larger_batch_;
   std::optional<BucketTuner> tuner_;
-  bool graph_lost_ = false;
+  bool has_said_no_graph_ = false;
 
   /// The estimate needs gradients that are independent, which --sync-bn's are not.
   const bool measures_noise_ = reducer_ != nullptr && world_.size() > 1 && !settings_.sync_bn;
