@@ -245,7 +245,8 @@ def test_a_signal_saves_once_and_returns_75(slurm, launcher, name, target):
 def test_a_signal_during_validation_loses_no_score(shell):
     flags = "--model resnet20 --data synthetic:3x16x16:4:8000 --steps 1 --batch-per-gpu 2"
     running = shell.start(f"exec yrun --yoke-local -n2 trainer --out run {flags}")
-    wait_until(metrics)
+    timing = Path("run/timing.jsonl")
+    wait_until(lambda: timing.exists() and timing.read_text())
     running.child.send_signal(signal.SIGUSR1)
     running.wait(75)
     assert "eval" not in metrics()[0]
