@@ -5,7 +5,7 @@
 
 namespace yoke::launcher {
 
-/// Returns the line with which the watch explains the end of a job step, without "yoke: ".
+/// Returns the line that explains the end of a job step, without "yoke: ".
 std::string last_line(const std::string& finding, int status);
 
 /// Removes such a line from what a job step has written on standard error, and returns it. Whoever

@@ -16,6 +16,7 @@
 
 #include "base/last_words.hpp"
 #include "base/text.hpp"
+#include "launcher/last_line.hpp"
 #include "launcher/stage/followers.hpp"
 #include "launcher/stage/start.hpp"
 #include "rendezvous/pmix_server.hpp"
@@ -147,7 +148,10 @@ int run_in_step(const Stage& stage) {
     return report_error(std::runtime_error(fmt::format(
         "{}: no word came from task {}", absent.what(), topology::format_indexes(absent.members))));
   } catch (const std::runtime_error& error) {
-    return report_once(error, speaker_role(task));  // The exchange itself has failed.
+    // The exchange itself has failed. Slurm may end a late task before it has noticed, and srun
+    // then has that task's status. So the line gives yrun the right one.
+    const std::runtime_error with_status(last_line(error.what(), status_for(error)));
+    return report_once(with_status, speaker_role(task));
   }
 
   if (!layout.fan_out) {

@@ -55,7 +55,7 @@ class ErrorRelay {
   void say(const std::string& line) { pending_ += "yrun: " + line + '\n'; }
 
   void release_last_lines() { pending_ += last_lines_; }
-  [[nodiscard]] std::optional<int> status_from_watch() const { return status_in(last_lines_); }
+  [[nodiscard]] std::optional<int> status_in_last_lines() const { return status_in(last_lines_); }
 
   /// Call it when awaited() is ready.
   void advance() {
@@ -118,7 +118,7 @@ class Attempt {
       if (status == 0 || status == stopped_with_checkpoint) status = 1;
     }
     // srun's own status may be that of a task that Slurm has killed afterwards.
-    if (status != 0) status = errors_.status_from_watch().value_or(status);
+    if (status != 0) status = errors_.status_in_last_lines().value_or(status);
     errors_.release_last_lines();
     flush();
     return {status, interrupted_, abandoned_ || errors_.saw_srun_give_up(), errors_.lost_node()};

@@ -124,7 +124,10 @@ def test_a_program_that_has_pmix_gets_no_secret(slurm, launcher):
 
 def test_a_pmix_that_cannot_start_is_named_in_bounded_time(slurm):
     # The server offers no store of this name. PMIx 4 then waits for ever, and PMIx 5 fails.
-    running = slurm().start("PMIX_MCA_gds=ds21 yrun -N2 --gres=gpu:1 where")
+    # The second task is late, so Slurm ends it before it has met the error itself.
+    Path("late").write_text("#!/bin/sh\nsleep $((SLURM_PROCID * 2))\n")
+    Path("late").chmod(0o755)
+    running = slurm().start("PMIX_MCA_gds=ds21 yrun -N2 --gres=gpu:1 --task-prolog=$PWD/late where")
     if MPI == "pmix":
         running.wait(1, seconds=40).says("cannot reach the PMIx server", "with PMIX_MCA_gds=ds21")
     else:
