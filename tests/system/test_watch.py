@@ -206,29 +206,6 @@ def test_python_is_the_same_with_and_without_the_watch(shell, flags):
     assert on.out.startswith("False False" if flags == "-I" else f"{flags != '-S'} True")
 
 
-def test_a_garbage_collection_in_the_sampler_does_not_crash_the_program(shell):
-    Path("deep.py").write_text(
-        "import gc, threading, time, torch\n"
-        "main, collections = threading.get_ident(), []\n"
-        "def release_the_gil(phase, details):\n"
-        "    if phase == 'start' and threading.get_ident() != main:\n"
-        "        collections.append(time.sleep(0.002))\n"
-        "def descend(depth):\n"
-        "    descend(depth - 1) if depth else time.sleep(0.002)\n"
-        "gc.callbacks.append(release_the_gil)\n"
-        "gc.set_threshold(50)\n"
-        "end = time.monotonic() + 4\n"
-        "while time.monotonic() < end:\n"
-        "    descend(900)\n"
-        "    time.sleep(0.002)\n"
-        "assert collections and gc.isenabled()\n"
-        "gc.disable()\n"
-        "time.sleep(0.5)\n"
-        "assert not gc.isenabled()\n"
-    )
-    assert not warnings(shell.run(f"yrun --yoke-local {sys.executable} deep.py"))
-
-
 def test_the_task_is_still_the_program_for_slurms_variables(slurm):
     for launcher in ("yrun", "srun --yoke"):
         check = 'test $SLURM_TASK_PID = $$ && test -z "$SLURM_YOKE_KEY"'

@@ -2,12 +2,13 @@
 
 import json
 import re
+import sys
 import time
 from pathlib import Path
 
 import pytest
 from harness import exhaustive, is_alive, summary
-from watching import RANK_2, SCRIPT, TWO_NODES, findings, last_line, start
+from watching import RANK_2, SCRIPT, TWO_NODES, findings, last_line, start, warnings
 
 YRUN = f"yrun {TWO_NODES}"
 
@@ -86,6 +87,29 @@ def test_term_lets_a_script_with_workers_save(slurm):
     running.pids(4)
     running.child.terminate()
     assert running.wait(None).out.count("has saved") == 4 and "DataLoader worker" not in running.err
+
+
+def test_a_garbage_collection_in_the_sampler_does_not_crash_the_program(shell):
+    Path("deep.py").write_text(
+        "import gc, threading, time, torch\n"
+        "main, collections = threading.get_ident(), []\n"
+        "def release_the_gil(phase, details):\n"
+        "    if phase == 'start' and threading.get_ident() != main:\n"
+        "        collections.append(time.sleep(0.002))\n"
+        "def descend(depth):\n"
+        "    descend(depth - 1) if depth else time.sleep(0.002)\n"
+        "gc.callbacks.append(release_the_gil)\n"
+        "gc.set_threshold(50)\n"
+        "end = time.monotonic() + 4\n"
+        "while time.monotonic() < end:\n"
+        "    descend(900)\n"
+        "    time.sleep(0.002)\n"
+        "assert collections and gc.isenabled()\n"
+        "gc.disable()\n"
+        "time.sleep(0.5)\n"
+        "assert not gc.isenabled()\n"
+    )
+    assert not warnings(shell.run(f"yrun --yoke-local {sys.executable} deep.py"))
 
 
 def test_yoke_scale_times_a_script(slurm):
