@@ -105,11 +105,30 @@ def test_a_garbage_collection_in_the_sampler_does_not_crash_the_program(shell):
         "    descend(900)\n"
         "    time.sleep(0.002)\n"
         "assert collections and gc.isenabled()\n"
-        "gc.disable()\n"
-        "time.sleep(0.5)\n"
-        "assert not gc.isenabled()\n"
     )
     assert not warnings(shell.run(f"yrun --yoke-local {sys.executable} deep.py"))
+
+
+def test_the_sampler_leaves_the_collector_as_the_program_set_it(shell):
+    """The program changes the setting whenever a collection takes the GIL from the sampler."""
+    Path("switches.py").write_text(
+        "import gc, random, threading, time, torch\n"
+        "main, collections = threading.get_ident(), []\n"
+        "def release_the_gil(phase, details):\n"
+        "    if phase == 'start' and threading.get_ident() != main:\n"
+        "        collections.append(time.sleep(0.001))\n"
+        "gc.freeze()\n"
+        "gc.callbacks.append(release_the_gil)\n"
+        "gc.set_threshold(1)\n"
+        "end = time.monotonic() + 4\n"
+        "while time.monotonic() < end:\n"
+        "    wanted = random.random() < 0.7\n"
+        "    gc.enable() if wanted else gc.disable()\n"
+        "    time.sleep(0.001)\n"
+        "    assert gc.isenabled() == wanted\n"
+        "assert collections\n"
+    )
+    assert not warnings(shell.run(f"yrun --yoke-local {sys.executable} switches.py"))
 
 
 def test_yoke_scale_times_a_script(slurm):

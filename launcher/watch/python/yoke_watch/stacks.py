@@ -6,6 +6,7 @@ import os
 import sys
 import traceback
 from functools import partial
+from itertools import chain, compress
 from types import FrameType
 from typing import Any, Callable, Optional
 
@@ -21,14 +22,18 @@ def without_collection(call: Callable[[], Any]) -> Any:
     Python 3.11 may collect garbage in the middle of such a call. If a finalizer then releases the
     GIL, the other thread can return from that frame, and the process crashes.
     """
-    if sys.version_info[:2] != (3, 11) or not gc.isenabled():
+    if sys.version_info[:2] != (3, 11):
         return call()
+    # The program may switch the collector itself whenever bytecode runs here. So one built-in call
+    # reads the setting, turns it off, makes the call, and turns it on if the first result was true.
+    results: list[Any] = []
+    restore = compress([gc.enable], results)
     try:
-        # No bytecode runs between the three, so no other thread or fork sees the collector off.
-        return list(map(operator.call, (gc.disable, call, gc.enable)))[1]
-    except Exception:
-        gc.enable()
-        raise
+        results.extend(map(operator.call, chain([gc.isenabled, gc.disable, call], restore)))
+    finally:
+        for enable in restore:  # It is left over only if the call has raised.
+            enable()
+    return results[2]
 
 
 def current_frames() -> dict[int, FrameType]:
