@@ -59,6 +59,14 @@ Speaker speaker_role(const slurm::Task& task) {
   return task.local_id == 0 ? Speaker::first_of_node : Speaker::other;
 }
 
+/// Reports an error that other tasks may not have met yet. Slurm ends those, and srun then returns
+/// their status. So the line tells yrun the right one.
+template <class Error>
+int report_early_error(const Error& error, Speaker speaker, const Stage& stage) {
+  if (!stage.settings.managed) return report_once(error, speaker);
+  return report_once(Error(last_line(error.what(), status_for(error))), speaker);
+}
+
 /// Lays out a job step whose tasks cannot communicate, assuming that every node is like this one.
 slurm::Layout assume_layout(const slurm::Task& task, const StepInfo& step_info,
                             const Stage& stage) {
@@ -143,15 +151,13 @@ int run_in_step(const Stage& stage) {
     if (exchange) return report_shared_error(error, task, *exchange);
     // Tasks that cannot communicate may not all have met this error.
     if (task.local_id != 0) return 0;
-    return report_once(error, speaker_role(task));
+    return report_early_error(error, speaker_role(task), stage);
   } catch (const rendezvous::Absent& absent) {
-    return report_error(std::runtime_error(fmt::format(
-        "{}: no word came from task {}", absent.what(), topology::format_indexes(absent.members))));
+    const std::runtime_error error(fmt::format("{}: no word came from task {}", absent.what(),
+                                               topology::format_indexes(absent.members)));
+    return report_early_error(error, Speaker::chosen, stage);
   } catch (const std::runtime_error& error) {
-    // The exchange itself has failed. Slurm may end a late task before it has noticed, and srun
-    // then has that task's status. So the line gives yrun the right one.
-    const std::runtime_error with_status(last_line(error.what(), status_for(error)));
-    return report_once(with_status, speaker_role(task));
+    return report_early_error(error, speaker_role(task), stage);  // The exchange has failed.
   }
 
   if (!layout.fan_out) {

@@ -122,13 +122,27 @@ def test_a_program_that_has_pmix_gets_no_secret(slurm, launcher):
     slurm().run(f"{launcher} {TWO_NODES} sh -c 'test -z $SLURM_YOKE_SECRET'")
 
 
-def test_a_pmix_that_cannot_start_is_named_in_bounded_time(slurm):
-    # The server offers no store of this name. PMIx 4 then waits for ever, and PMIx 5 fails.
-    # The second task is late, so Slurm ends it before it has met the error itself.
-    Path("late").write_text("#!/bin/sh\nsleep $((SLURM_PROCID * 2))\n")
+@pytest.fixture
+def late():
+    """This option holds the second task in the loader, until Slurm ends it with TERM."""
+    os.mkfifo("never.so")
+    Path("late").write_text(
+        '#!/bin/sh\ntest $SLURM_PROCID = 1 && echo "export LD_PRELOAD=$PWD/never.so"\nexit 0\n'
+    )
     Path("late").chmod(0o755)
-    running = slurm().start("PMIX_MCA_gds=ds21 yrun -N2 --gres=gpu:1 --task-prolog=$PWD/late where")
+    return "--task-prolog=$PWD/late"
+
+
+def test_a_late_task_does_not_change_the_status_of_a_refusal(slurm, late):
+    command = f"yrun --mpi=none -w n1 -n3 --overcommit --gres=gpu:2 {late} where"
+    slurm().run(command, 2).says("the job step has 3 tasks and GPUs for 2")
+
+
+def test_a_pmix_that_cannot_start_is_named_in_bounded_time(slurm, late):
+    # The server offers no store of this name. PMIx 4 then waits for ever, and PMIx 5 fails.
+    command = "PMIX_MCA_gds=ds21 yrun -N2 --gres=gpu:1"
     if MPI == "pmix":
-        running.wait(1, seconds=40).says("cannot reach the PMIx server", "with PMIX_MCA_gds=ds21")
+        done = slurm().start(f"{command} {late} where").wait(1, seconds=40)
+        done.says("cannot reach the PMIx server", "with PMIX_MCA_gds=ds21")
     else:
-        assert len(running.wait().ranks()) == 2
+        assert len(slurm().run(f"{command} where").ranks()) == 2
