@@ -94,7 +94,7 @@ class SynchronousDriver final : public Driver {
     step.micro_batches = micro_batches_.front();
     micro_batches_.pop_front();
     const bool is_full = batch == settings_.global_batch && sharding_.smallest() > 0;
-    step.regular = is_full && may_replay();
+    step.may_replay = is_full && may_replay();
     if (measures_noise_) {
       const bool measures = is_full && (may_replay() || train_.step % steps_between_norms == 0);
       reducer_->measure_norms(measures ? norms_ : at::Tensor());

@@ -76,16 +76,16 @@ Classifier::Outcome Classifier::train_step(const Step& step) {
     return std::move(batch.tensors);
   };
   // A graph holds the whole step, so it needs all micro-batches at its start.
-  const bool may_replay = step.regular && graph_runner() && graph_runner()->failure().empty();
   step::MicroBatches together;
   for (std::int64_t taken = 1; taken <= step.micro_batches; ++taken) {
-    if (may_replay || taken == step.micro_batches) {
+    if (step.may_replay || taken == step.micro_batches) {
       together.push_back(fetch());
     } else {
       step_.accumulate(fetch(), loss);
     }
   }
-  return {step_.run(together, loss, may_replay && is_whole_everywhere(unreadable)), unreadable};
+  const bool replays = step.may_replay && is_whole_everywhere(unreadable);
+  return {step_.run(together, loss, replays), unreadable};
 }
 
 void Classifier::set_inputs(const Step& step) {

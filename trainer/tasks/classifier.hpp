@@ -17,8 +17,8 @@ class Classifier {
     std::int64_t micro_batches = 1;  ///< So many are taken from the loader.
     double learning_rate = 0;
     double run_fraction = 0;
-    /// Every rank has its usual number of samples, and at least one. The step may be replayed.
-    bool regular = false;
+    /// Every rank has its usual number of samples, and a graph runner that has not failed.
+    bool may_replay = false;
   };
 
   struct Outcome {
@@ -26,7 +26,7 @@ class Classifier {
     std::int64_t unreadable_samples = 0;
   };
 
-  /// `settings` and `kernels` are read as the run goes on. With `use_graph`, regular steps are
+  /// `settings` and `kernels` are read as the run goes on. With `use_graph`, steps can be
   /// replayed from a CUDA graph.
   Classifier(World& world, const Network& network, DataLoader& loader, const Settings& settings,
              const kernels::KernelSet& kernels, bool use_graph);
