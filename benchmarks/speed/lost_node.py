@@ -11,9 +11,10 @@ from functools import partial
 from pathlib import Path
 
 from .parts import cluster
+from .processes import parent_of, processes_of, with_descendants
 from .results import Comparison, in_turn
 from .runs import BUILD, Bench, Failed
-from .watch import job_step, processes_of
+from .watch import job_step
 
 TRAINER = [
     str(BUILD / "bin/trainer"),
@@ -35,11 +36,8 @@ def processes_on(node: str, job: Mapping[str, str]) -> list[int]:
     """Returns a node's slurmd, its slurmstepd, and what that has started."""
     name = f"SLURMD_NODENAME={node}\0".encode()
     (rank,) = (p for p in processes_of(job, "trainer") if name in (p / "environ").read_bytes())
-    stepd = (rank / "stat").read_text().rsplit(")", 1)[1].split()[1]
-    pids = [(Path(job["SLURM_CONF"]).with_name(node) / "slurmd.pid").read_text(), stepd]
-    for children in Path("/proc", stepd).glob("task/*/children"):
-        pids += children.read_text().split()
-    return list(map(int, pids))
+    slurmd = (Path(job["SLURM_CONF"]).with_name(node) / "slurmd.pid").read_text()
+    return [int(slurmd), *(int(each.name) for each in with_descendants(parent_of(rank)))]
 
 
 def trains_without(node: str, out: Path) -> bool:
@@ -77,7 +75,7 @@ def lost_node(bench: Bench) -> Iterator[Comparison]:
         yield Comparison(
             f"from when a node {title} to the next training step",
             "s",
-            samples | {"the limit": [LIMIT]},
-            {"the limit": 1},
+            samples | {"the most allowed": [LIMIT]},
+            {"the most allowed": 1},
             more_is_better=False,
         )

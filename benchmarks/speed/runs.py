@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .processes import with_descendants
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("YOKE_BUILD", ROOT / "build"))
 PEERS = ROOT / "benchmarks/peers"
@@ -176,11 +178,7 @@ class Trial:
 
     def processes(self) -> list[Path]:
         """Returns the /proc folders of the launcher and all its descendants."""
-        found = [Path(f"/proc/{self.process.pid}")]
-        for process in found:
-            for children in process.glob("task/*/children"):
-                found += [Path("/proc", child) for child in children.read_text().split()]
-        return found
+        return with_descendants(Path(f"/proc/{self.process.pid}"))
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from .parts import cluster
+from .processes import processes_of
 from .results import Comparison, in_turn
 from .runs import BUILD, PEERS, Bench, Failed, megabytes, output_of
 
@@ -43,18 +44,6 @@ def next_number(output: IO[str]) -> float:
         with suppress(ValueError):
             return float(line)
     raise Failed("the watched script has ended early")
-
-
-def processes_of(job: Mapping[str, str], name: str) -> list[Path]:
-    """Returns the processes on a private cluster's nodes whose names begin with `name`."""
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            variables = (process / "environ").read_bytes()
-            ours = job["SLURM_CONF"].encode() in variables and b"SLURM_STEP_ID=" in variables
-            if ours and (process / "comm").read_text().startswith(name):
-                found.append(process)
-    return found
 
 
 def cpu_seconds(thread: Path) -> float:
