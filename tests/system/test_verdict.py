@@ -35,10 +35,14 @@ def train(shell, flags, ranks=2, out="run"):
     return done
 
 
-def hog(shell, core, count):
-    """Leaves a rank on that core 1 / (count + 1) of it."""
+def hog(shell, core, count, prefix=""):
+    """Leaves a rank on that core about 1 / (count + 1) of it.
+
+    A virtual machine's cores can differ 1.7 times in speed by themselves. A test that needs a
+    straggler must slow it by enough to hold against that.
+    """
     for _ in range(count):
-        shell.start(f"exec taskset -c {core} sh -c 'while :; do :; done'")
+        shell.start(f"exec {prefix} taskset -c {core} sh -c 'while :; do :; done'")
 
 
 def photos(count, side):
@@ -149,7 +153,7 @@ def test_a_batch_that_is_too_small(shell):
 
 
 def test_a_straggler_does_not_hide_a_small_batch_that_costs_more(shell):
-    hog(shell, SECOND, 1)
+    hog(shell, SECOND, 2)  # If this made no straggler, the cause would be busy_cores.
     done = train(shell, "--model mlp --batch-per-gpu 4 --steps 2500")
     assert done.cause == "small_batch"
 
@@ -213,7 +217,8 @@ def test_a_suspension_is_named_and_is_not_booked_as_work(shell, stopped, seconds
 def test_a_slow_rank_is_named_while_the_job_runs(slurm):
     cluster = slurm()
     for core in json.loads(cluster.run("yoke plan --json").out)["ranks"][1]["cpus"]:
-        hog(cluster, core, 2)
+        # Linux's autogroups share a core by session, and Slurm gives its tasks their own.
+        hog(cluster, core, 3, prefix="setsid")
     running = cluster.start(
         f"exec yrun -w n1 --gres=gpu:2 trainer {SEPCNN} --batch-per-gpu 32 --out run"
     )
@@ -234,7 +239,7 @@ def test_balancing_keeps_the_batch_and_the_gradient(shell):
     )
     start = tensors.initial_weights(shell, "--data data")
     train(shell, flags, out="even")
-    hog(shell, SECOND, 2)
+    hog(shell, SECOND, 4)
     result = train(shell, f"{flags} --balance", out="balanced").summary
     fast, slow = (rank["batch"] for rank in result["ranks"])
     assert fast + slow == 128 and fast > 1.6 * slow and digest(result)
