@@ -89,36 +89,40 @@ def test_term_lets_a_script_with_workers_save(slurm):
     assert running.wait(None).out.count("has saved") == 4 and "DataLoader worker" not in running.err
 
 
-def test_a_garbage_collection_in_the_sampler_does_not_crash_the_program(shell):
-    Path("deep.py").write_text(
-        "import gc, threading, time, torch\n"
+def run_with_slow_collections(shell, seconds, script):
+    """Each garbage collection in the sampler releases the GIL for so long."""
+    Path("collects.py").write_text(
+        "import gc, random, threading, time, torch\n"
         "main, collections = threading.get_ident(), []\n"
         "def release_the_gil(phase, details):\n"
         "    if phase == 'start' and threading.get_ident() != main:\n"
-        "        collections.append(time.sleep(0.002))\n"
+        f"        collections.append(time.sleep({seconds}))\n"
+        "gc.callbacks.append(release_the_gil)\n" + script
+    )
+    return shell.run(f"yrun --yoke-local {sys.executable} collects.py")
+
+
+def test_a_garbage_collection_in_the_sampler_does_not_crash_the_program(shell):
+    script = (
         "def descend(depth):\n"
         "    descend(depth - 1) if depth else time.sleep(0.002)\n"
-        "gc.callbacks.append(release_the_gil)\n"
         "gc.set_threshold(50)\n"
         "end = time.monotonic() + 4\n"
         "while time.monotonic() < end:\n"
         "    descend(900)\n"
         "    time.sleep(0.002)\n"
         "assert collections and gc.isenabled()\n"
+        "gc.disable()\n"
+        "time.sleep(0.5)\n"
+        "assert not gc.isenabled()\n"
     )
-    assert not warnings(shell.run(f"yrun --yoke-local {sys.executable} deep.py"))
+    assert not warnings(run_with_slow_collections(shell, 0.002, script))
 
 
 def test_the_sampler_leaves_the_collector_as_the_program_set_it(shell):
     """The program changes the setting whenever a collection takes the GIL from the sampler."""
-    Path("switches.py").write_text(
-        "import gc, random, threading, time, torch\n"
-        "main, collections = threading.get_ident(), []\n"
-        "def release_the_gil(phase, details):\n"
-        "    if phase == 'start' and threading.get_ident() != main:\n"
-        "        collections.append(time.sleep(0.001))\n"
+    script = (
         "gc.freeze()\n"
-        "gc.callbacks.append(release_the_gil)\n"
         "gc.set_threshold(1)\n"
         "end = time.monotonic() + 4\n"
         "while time.monotonic() < end:\n"
@@ -128,7 +132,7 @@ def test_the_sampler_leaves_the_collector_as_the_program_set_it(shell):
         "    assert gc.isenabled() == wanted\n"
         "assert collections\n"
     )
-    assert not warnings(shell.run(f"yrun --yoke-local {sys.executable} switches.py"))
+    assert not warnings(run_with_slow_collections(shell, 0.001, script))
 
 
 def test_yoke_scale_times_a_script(slurm):
